@@ -1,0 +1,127 @@
+//! What a plugin may consume, and the units that say so.
+
+use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// What a plugin may consume.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Limits {
+    /// All the memories and tables of one call.
+    pub memory: Size,
+    /// Processor time of one call, including what the host spends on its imports.
+    pub cpu_time: Span,
+    /// Wall time of one call.
+    pub timeout: Span,
+    /// Keys and values in `state`.
+    pub state: Size,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory: Size(64 << 20),
+            cpu_time: Span(Duration::from_secs(10)),
+            timeout: Span(Duration::from_secs(120)),
+            state: Size(16 << 20),
+        }
+    }
+}
+
+/// A number of bytes, written as Kubernetes writes memory: `64Mi`.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Size(pub u64);
+
+const SIZE_UNITS: [(&str, u64); 7] =
+    [("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10), ("", 1), ("G", 1_000_000_000), ("M", 1_000_000), ("k", 1_000)];
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let factor = SIZE_UNITS.iter().find(|(name, _)| *name == unit).map(|(_, factor)| *factor);
+        let bytes = factor.zip(number.parse::<u64>().ok()).and_then(|(factor, number)| number.checked_mul(factor));
+        bytes.map(Self).ok_or_else(|| format!("{text:?} is not a size; write a whole number and a unit, such as 64Mi"))
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (unit, factor) = SIZE_UNITS.into_iter().find(|(_, factor)| self.0.is_multiple_of(*factor)).unwrap_or(("", 1));
+        write!(f, "{}{unit}", self.0 / factor)
+    }
+}
+
+/// A length of time, written as Go writes one: `500ms`, `10s`, `1h30m`.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
+        duration.map(Self).ok_or_else(|| format!("{text:?} is not a duration; write one such as 500ms, 10s or 1h30m"))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let signed = jiff::SignedDuration::try_from(self.0).unwrap_or(jiff::SignedDuration::MAX);
+        f.write_str(&format!("{signed:#}").replace(' ', ""))
+    }
+}
+
+crate::model::serialized_as_text!(Size);
+crate::model::serialized_as_text!(Span);
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"description": "A number of bytes, such as `64Mi`.", "type": "string", "pattern": "^[0-9]+(k|M|G|Ki|Mi|Gi)?$"})
+    }
+}
+
+impl JsonSchema for Span {
+    fn schema_name() -> Cow<'static, str> {
+        "Span".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"description": "A length of time, such as `500ms`, `10s` or `1h30m`.", "type": "string"})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_read_as_kubernetes_writes_them() {
+        assert_eq!("64Mi".parse(), Ok(Size(64 << 20)));
+        assert_eq!("2M".parse(), Ok(Size(2_000_000)));
+        assert_eq!(Size(3 << 30).to_string(), "3Gi");
+        assert_eq!(Size(1001).to_string(), "1001");
+        for bad in ["", "Mi", "64MB", "-1", "64m", "99999999999999Gi"] {
+            assert!(bad.parse::<Size>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn spans_read_as_go_writes_them() {
+        assert_eq!("1h30m".parse(), Ok(Span(Duration::from_secs(5400))));
+        assert_eq!("1.5s".parse(), Ok(Span(Duration::from_millis(1500))));
+        assert_eq!(Span(Duration::from_millis(61_500)).to_string(), "1m1s500ms");
+        for bad in ["", "10", "-1s", "soon"] {
+            assert!(bad.parse::<Span>().is_err(), "{bad}");
+        }
+    }
+}
