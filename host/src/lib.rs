@@ -1,1 +1,3 @@
 //! Runs Kubernetes controllers as sandboxed WebAssembly plugins.
+
+pub mod devkit;

@@ -1,0 +1,104 @@
+//! Installs pinned conda packages into the user's cache, with no root and no package manager.
+
+mod download;
+pub(super) mod pins;
+mod progress;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use rattler_conda_types::{Channel, ChannelConfig};
+use reqwest::Url;
+use sha2::{Digest, Sha256};
+
+use super::{FileLock, announce, env_var};
+
+/// One archive in the channel.
+pub(super) struct Package<'a> {
+    /// Relative to the channel.
+    path: &'a str,
+    sha256: &'a str,
+}
+
+impl Package<'_> {
+    fn file_name(&self) -> &str {
+        self.path.rsplit_once('/').map_or(self.path, |(_, name)| name)
+    }
+}
+
+/// Packages that are unpacked over each other into one folder.
+pub(super) struct Bundle<'a> {
+    name: &'a str,
+    packages: &'a [Package<'a>],
+}
+
+impl Bundle<'_> {
+    /// Changes with the pins, so that checkouts with different ones can share a cache.
+    fn folder_name(&self) -> String {
+        let digest = self.packages.iter().fold(Sha256::new(), |digest, package| digest.chain_update(package.sha256));
+        format!("{}-{}", self.name, hex::encode(&digest.finalize()[..4]))
+    }
+}
+
+/// Returns the folder that holds `bundle`, fetching it first if the cache lacks it.
+pub(super) async fn install(bundle: &Bundle<'_>) -> Result<PathBuf> {
+    use std::env::consts::{ARCH, OS};
+    ensure!(pins::SUPPORTED, "no build of {} is pinned for {OS} on {ARCH}", bundle.name);
+    let cache = env_var("KUBEGRAFT_CACHE_DIR")
+        .map(PathBuf::from)
+        .or_else(|| Some(dirs::cache_dir()?.join("kubegraft")))
+        .context("this user has no cache directory; set KUBEGRAFT_CACHE_DIR")?;
+    install_from(&channel_url()?, &std::path::absolute(cache)?.join("tools"), bundle).await
+}
+
+fn channel_url() -> Result<Url> {
+    let channel = env_var("KUBEGRAFT_CONDA_CHANNEL").unwrap_or_else(|| "conda-forge".into());
+    let url = Channel::from_str(channel.to_string_lossy(), &ChannelConfig::default_with_root_dir("/".into()))
+        .ok()
+        .and_then(|channel| Url::parse(channel.base_url.as_str()).ok());
+    url.filter(|url| matches!(url.scheme(), "http" | "https"))
+        .context("KUBEGRAFT_CONDA_CHANNEL must be the http or https URL of a mirror of conda-forge")
+}
+
+async fn install_from(channel: &Url, tools: &Path, bundle: &Bundle<'_>) -> Result<PathBuf> {
+    let prefix = tools.join(bundle.folder_name());
+    if prefix.is_dir() {
+        return Ok(prefix);
+    }
+    let lock = FileLock::acquire(&prefix.with_added_extension("lock"), &format!("fetching {}", bundle.name)).await;
+    let lock = Arc::new(lock.context("the cache is not writable; set KUBEGRAFT_CACHE_DIR to a folder that is")?);
+    if prefix.is_dir() {
+        return Ok(prefix);
+    }
+
+    // The bundle appears under its name whole or not at all. What an interrupted run left is discarded.
+    let staging = prefix.with_added_extension("partial");
+    if staging.exists() {
+        fs::remove_dir_all(&staging).with_context(|| format!("cannot remove {}", staging.display()))?;
+    }
+    let unpacked = staging.join("unpacked");
+    fs::create_dir_all(&unpacked).with_context(|| format!("cannot create {}", unpacked.display()))?;
+    announce(format_args!("Fetching {} into {}", bundle.name, tools.display()));
+    for package in bundle.packages {
+        let archive = staging.join(package.file_name());
+        download::verified(channel, package, &archive).await?;
+        let _progress = progress::Progress::unpacking(package.file_name());
+        // Unpacking goes on even if this future is dropped, so it holds the lock too.
+        let (lock, unpacked) = (lock.clone(), unpacked.clone());
+        let unpack = move || {
+            let _lock = lock;
+            rattler_package_streaming::fs::extract(&archive, &unpacked)
+                .with_context(|| format!("cannot unpack {}", archive.display()))
+        };
+        tokio::task::spawn_blocking(unpack).await??;
+    }
+    fs::rename(&unpacked, &prefix).with_context(|| format!("cannot create {}", prefix.display()))?;
+    fs::remove_dir_all(&staging).with_context(|| format!("cannot remove {}", staging.display()))?;
+    Ok(prefix)
+}

@@ -1,0 +1,63 @@
+//! The conda-forge packages that stand in for missing tools.
+//!
+//! `micromamba search --json -c conda-forge NAME=VERSION` gives a package's file name and checksum.
+
+use super::{Bundle, Package};
+
+/// Whether these builds run on this machine.
+pub const SUPPORTED: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+
+pub const ETCD: Bundle = Bundle {
+    name: "etcd-3.4.16",
+    packages: &[Package {
+        path: "linux-64/etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    }],
+};
+
+pub const KUBERNETES_SERVER: Bundle = Bundle {
+    name: "kubernetes-server-1.34.3",
+    packages: &[Package {
+        path: "linux-64/kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+    }],
+};
+
+pub const KUBERNETES_CLIENT: Bundle = Bundle {
+    name: "kubernetes-client-1.34.3",
+    packages: &[Package {
+        path: "linux-64/kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+    }],
+};
+
+pub const HELM: Bundle = Bundle {
+    name: "helm-4.2.0",
+    packages: &[Package {
+        path: "linux-64/kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    }],
+};
+
+/// The native standard library is for build scripts and macros, and zlib is for LLVM.
+pub const RUST: Bundle = Bundle {
+    name: "rust-1.96.0",
+    packages: &[
+        Package {
+            path: "linux-64/rust-1.96.0-h53717f1_0.conda",
+            sha256: "d084a53a1ce2cea8d6f9cf45108e516a629118dd3f8fb3113d87d1dcd3eea669",
+        },
+        Package {
+            path: "noarch/rust-std-x86_64-unknown-linux-gnu-1.96.0-h2c6d0dc_0.conda",
+            sha256: "e8c453fc331eedd6b7a02356d177802a2c03b0bc6490d86c0e63c15ef172d53f",
+        },
+        Package {
+            path: "noarch/rust-std-wasm32-unknown-unknown-1.96.0-unix_0.conda",
+            sha256: "683b5ea233d9c28a30761c5a80eb1e2f967dee9eb6832c02b5652596ab7234aa",
+        },
+        Package {
+            path: "linux-64/libzlib-1.3.2-h25fd6f3_3.conda",
+            sha256: "eb8a0db0aa570124f7d2a93d7c7f596e3390df5e047818d873baad32985fc736",
+        },
+    ],
+};

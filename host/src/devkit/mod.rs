@@ -1,0 +1,28 @@
+//! What developing a plugin takes besides the host: real Kubernetes programs, a Rust toolchain that
+//! targets WebAssembly, and a throwaway control plane.
+//!
+//! Whatever is installed is used. The rest is fetched, pinned and checksummed, into the user's cache.
+
+mod control_plane;
+mod enclosure;
+mod fetch;
+mod lock;
+mod tool;
+mod toolchain;
+
+pub use control_plane::{ControlPlane, ControlPlaneOptions};
+pub use enclosure::{Enclosure, Process};
+pub use lock::FileLock;
+pub use tool::Tool;
+pub use toolchain::{WASM_TARGET, cargo, wasm_cargo};
+
+/// Tells the user of a delay or a fallback. Unlike `eprintln!`, this gets past a test runner's capture.
+fn announce(message: std::fmt::Arguments) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+/// Reads an environment variable, taking an empty one as unset.
+fn env_var(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,109 @@
+//! Finds the programs that a control plane and its users need.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use super::{
+    announce, env_var,
+    fetch::{self, Bundle, pins},
+};
+
+/// A program that is used where it is installed, and otherwise fetched.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Tool {
+    /// `etcd`, 3.4.10 or later.
+    Etcd,
+    /// `kube-apiserver`.
+    ApiServer,
+    /// `kube-controller-manager`.
+    ControllerManager,
+    /// `kubectl`.
+    Kubectl,
+    /// `helm`, 4 or later.
+    Helm,
+}
+
+impl Tool {
+    /// The name of its executable.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+        }
+    }
+
+    /// The first working copy in `KUBEBUILDER_ASSETS` or on `PATH`, or else the pinned one, which is
+    /// fetched on first use.
+    pub async fn locate(self) -> Result<PathBuf> {
+        let path = env_var("PATH").unwrap_or_default();
+        let dirs = env_var("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().chain(env::split_paths(&path));
+        if let Some(installed) = self.find_in(dirs.collect()).await {
+            return Ok(installed);
+        }
+        let name = self.name();
+        let prefix = fetch::install(self.bundle()).await.with_context(|| {
+            format!("cannot find or fetch {name}; install it on PATH or in the folder that KUBEBUILDER_ASSETS names")
+        })?;
+        Ok(prefix.join("bin").join(name))
+    }
+
+    async fn find_in(self, dirs: Vec<PathBuf>) -> Option<PathBuf> {
+        let candidates = dirs.into_iter().filter_map(|dir| std::path::absolute(dir.join(self.name())).ok());
+        for candidate in candidates.filter(|candidate| candidate.is_file()) {
+            if self.works(&candidate).await {
+                return Some(candidate);
+            }
+            announce(format_args!("Ignoring {}: it is too old, or does not run", candidate.display()));
+        }
+        None
+    }
+
+    /// A file of the right name may be a version manager's empty shim, or predate a flag that we pass.
+    async fn works(self, program: &Path) -> bool {
+        let args: &[&str] = match self {
+            Self::Etcd => &["--unsafe-no-fsync", "--version"],
+            Self::ApiServer | Self::ControllerManager => &["--version"],
+            Self::Kubectl => &["version", "--client"],
+            Self::Helm => &["install", "--rollback-on-failure", "--help"],
+        };
+        let mut probe = Command::new(program);
+        probe.args(args).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+        matches!(tokio::time::timeout(Duration::from_secs(20), probe.status()).await, Ok(Ok(status)) if status.success())
+    }
+
+    fn bundle(self) -> &'static Bundle<'static> {
+        match self {
+            Self::Etcd => &pins::ETCD,
+            Self::ApiServer | Self::ControllerManager => &pins::KUBERNETES_SERVER,
+            Self::Kubectl => &pins::KUBERNETES_CLIENT,
+            Self::Helm => &pins::HELM,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_first_copy_that_runs_is_chosen() {
+        let root = tempfile::tempdir().unwrap();
+        let dirs = ["empty", "broken", "working", "later"].map(|name| root.path().join(name));
+        for (dir, program) in dirs[1..].iter().zip(["/usr/bin/false", "/usr/bin/true", "/usr/bin/true"]) {
+            std::fs::create_dir(dir).unwrap();
+            std::os::unix::fs::symlink(program, dir.join("kubectl")).unwrap();
+        }
+        assert_eq!(Tool::Kubectl.find_in(dirs.to_vec()).await, Some(dirs[2].join("kubectl")));
+        assert_eq!(Tool::Kubectl.find_in(dirs[..2].to_vec()).await, None);
+    }
+}
