@@ -1,1 +1,65 @@
+//! The harness of kubegraft's end-to-end tests and of its demo: compiled plugins, real control
+//! planes, and the host as a real process.
+//!
+//! Objects go in and come out as JSON. Whatever goes wrong panics, saying what was expected and what
+//! was seen.
+//!
+//! ```no_run
+//! use kubegraft_tests::{Cluster, Host, Kind, json};
+//!
+//! const WIDGET: Kind = Kind::new("example.kubegraft.io/v1", "Widget");
+//!
+//! # async fn test() {
+//! let cluster = Cluster::home().await;
+//! cluster.install_crds("widget").await;
+//! // Declared before the host, so that it is released after the host is gone.
+//! let _turn = cluster.exclusive("widget", &[WIDGET]).await;
+//! let host = Host::on(&cluster).plugin("widget").start().await;
+//!
+//! let key = format!("{}/a", cluster.namespace("example").await);
+//! cluster.create(WIDGET.object(&key, json!({"spec": {"data": {"k": "v"}}}))).await;
+//! cluster.wait_for(Kind::CONFIG_MAP, &key, |map| map["data"]["k"] == "v").await;
+//! assert!(host.writes(&cluster).await.iter().any(|write| write.is("create", "configmaps")));
+//! # }
+//! ```
 
+mod cluster;
+pub mod components;
+mod documents;
+mod host;
+mod proxy;
+mod request;
+mod wait;
+pub mod workspace;
+
+pub use cluster::{Cluster, Exclusive, Kind, client_for, key_of};
+pub use components::{component, component_with};
+pub use documents::{includes, read_yaml, read_yaml_dir};
+pub use host::{Endpoint, Host, HostBuilder, Metrics, Module, kubegraft};
+pub use proxy::{Fault, Hold, Injection, Proxy, Reply};
+pub use request::{Match, Request};
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+pub use wait::{DEADLINE, eventually, eventually_within};
+
+/// Turns an error into a test failure that shows its whole chain of causes.
+trait OrFail<T> {
+    fn or_fail(self, attempt: impl std::fmt::Display) -> T;
+}
+
+impl<T, E: Into<anyhow::Error>> OrFail<T> for Result<T, E> {
+    #[track_caller]
+    fn or_fail(self, attempt: impl std::fmt::Display) -> T {
+        match self {
+            Ok(value) => value,
+            Err(error) => panic!("cannot {attempt}: {:#}", error.into()),
+        }
+    }
+}
+
+/// A name that nothing else in this process has.
+fn unique(prefix: &str) -> String {
+    use std::sync::atomic::{AtomicU32, Ordering};
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}

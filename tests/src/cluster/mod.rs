@@ -1,0 +1,136 @@
+//! Real control planes, and what a test does with them.
+
+mod audit;
+mod crds;
+mod kind;
+mod objects;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kubegraft::devkit::{ControlPlane, ControlPlaneOptions, Tool};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::{OnceCell, OwnedMutexGuard};
+
+pub(crate) use self::kind::join_key;
+pub use self::kind::{Kind, key_of};
+use crate::{OrFail, unique};
+
+/// What all handles to one control plane have in common. None of it belongs to a runtime.
+struct Server {
+    plane: ControlPlane,
+    locks: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Server {
+    async fn start() -> Result<Arc<Self>> {
+        // A control plane can do without this one, but tests of owned objects cannot.
+        Tool::ControllerManager.locate().await?;
+        let plane = ControlPlane::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()) }).await?;
+        Ok(Arc::new(Self { plane, locks: Mutex::default() }))
+    }
+}
+
+/// An administrator's connection to a control plane. It works only within the test that made it.
+///
+/// A `key` is `namespace/name`, or `name` for a cluster-scoped object.
+#[derive(Clone)]
+pub struct Cluster {
+    server: Arc<Server>,
+    client: kube::Client,
+}
+
+/// A test's turn at something that only one test may use at a time. It ends on drop.
+#[must_use = "the turn ends when this is dropped"]
+pub struct Exclusive {
+    _guard: OwnedMutexGuard<()>,
+}
+
+impl Cluster {
+    /// The cluster that this process's tests share. It starts on first use.
+    pub async fn home() -> Self {
+        static HOME: OnceCell<Result<Arc<Server>>> = OnceCell::const_new();
+        Self::shared(&HOME).await
+    }
+
+    /// Another shared cluster, for plugins that span two.
+    pub async fn second() -> Self {
+        static SECOND: OnceCell<Result<Arc<Server>>> = OnceCell::const_new();
+        Self::shared(&SECOND).await
+    }
+
+    /// A new cluster, which stops with its last handle. It costs several seconds.
+    pub async fn dedicated() -> Self {
+        Self::try_dedicated().await.or_fail("get a cluster")
+    }
+
+    /// As [`dedicated`](Self::dedicated), for a caller that reports errors itself.
+    pub async fn try_dedicated() -> Result<Self> {
+        Self::connect(Server::start().await?).await
+    }
+
+    async fn shared(cell: &OnceCell<Result<Arc<Server>>>) -> Self {
+        // A failure is kept too, so that every test reports it at once.
+        let server = cell.get_or_init(Server::start).await.as_ref().unwrap_or_else(|error| panic!("{error:#}"));
+        Self::connect(server.clone()).await.or_fail("connect to the cluster")
+    }
+
+    async fn connect(server: Arc<Server>) -> Result<Self> {
+        Ok(Self { client: client_for(server.plane.kubeconfig()).await?, server })
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        self.server.plane.kubeconfig()
+    }
+
+    /// The kubeconfig of a new user, who has only the rights that RBAC gives it.
+    pub fn add_user(&self, user: &str) -> PathBuf {
+        self.server.plane.add_user(user, None).or_fail("add a user")
+    }
+
+    /// The kubeconfig of a new user who may do anything.
+    pub fn add_admin(&self, user: &str) -> PathBuf {
+        self.server.plane.add_user(user, Some(ControlPlane::ADMINS)).or_fail("add an administrator")
+    }
+
+    /// Creates a namespace that no other test uses, and returns its name.
+    pub async fn namespace(&self, prefix: &str) -> String {
+        let name = unique(prefix);
+        self.create(Kind::NAMESPACE.object(&name, json!({}))).await;
+        name
+    }
+
+    /// Waits until no other test holds the turn called `name` on this cluster, then removes what
+    /// earlier tests left of `kinds`. A test needs this if its plugin watches a kind cluster-wide.
+    ///
+    /// Take it before starting the host, so that the host is dropped first. A test that takes
+    /// several takes them in the order of their names, home cluster first.
+    pub async fn exclusive(&self, name: &str, kinds: &[Kind<'_>]) -> Exclusive {
+        let lock = self.server.locks.lock().entry(name.to_owned()).or_default().clone();
+        let turn = Exclusive { _guard: lock.lock_owned().await };
+        for &kind in kinds {
+            self.purge(kind).await;
+        }
+        turn
+    }
+}
+
+/// A client that sends each request once, and straight to the server.
+pub async fn client_for(kubeconfig: &Path) -> Result<kube::Client> {
+    let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    Ok(direct_client(config)?)
+}
+
+pub(crate) fn direct_client(mut config: kube::Config) -> kube::Result<kube::Client> {
+    config.default_retry = false;
+    config.proxy_url = None;
+    config.try_into()
+}

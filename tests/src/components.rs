@@ -1,0 +1,119 @@
+//! Builds the workspace's plugins and test guests as WebAssembly components.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+use anyhow::{Context, Result, ensure};
+use kubegraft::devkit::{self, Enclosure, FileLock, WASM_TARGET};
+
+use crate::workspace::{self, Package};
+
+/// The component of a plugin or test guest, by package name. The first call builds them all.
+pub fn component(name: &str) -> PathBuf {
+    static BUILT: OnceLock<Result<BTreeMap<String, PathBuf>>> = OnceLock::new();
+    let built = unwrap(BUILT.get_or_init(|| block_on(build_all())));
+    let known = built.keys();
+    built.get(name).unwrap_or_else(|| panic!("no plugin or guest is named {name}; there are {known:?}")).clone()
+}
+
+/// As [`component`], built with a Cargo feature. The plain component stays as it is.
+pub fn component_with(name: &str, feature: &str) -> PathBuf {
+    static BUILT: Mutex<BTreeMap<String, Result<PathBuf>>> = Mutex::new(BTreeMap::new());
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    unwrap(built.entry(format!("{name}/{feature}")).or_insert_with(|| block_on(build_variant(name, feature)))).clone()
+}
+
+/// Builds every cdylib under `plugins/` into `target/plugins/`, and those under `tests/guests/` into
+/// `target/guests/`. Returns the files by package name.
+pub async fn build_all() -> Result<BTreeMap<String, PathBuf>> {
+    let _lock = compile(None).await?;
+    let publish = |package: &Package| {
+        let folder = if package.is_under("plugins") { "plugins" } else { "guests" };
+        let path = workspace::target_dir().join(folder).join(format!("{}.wasm", package.name));
+        componentize(package, &path)?;
+        Ok((package.name.clone(), path))
+    };
+    guests().map(publish).collect()
+}
+
+/// Builds one package with a Cargo feature, into `target/variants/<feature>/`.
+pub async fn build_variant(name: &str, feature: &str) -> Result<PathBuf> {
+    let package = guests().find(|package| package.name == name);
+    let package = package.with_context(|| format!("no plugin or guest is named {name}"))?;
+    let _lock = compile(Some(&format!("{name}/{feature}"))).await?;
+    let path = workspace::target_dir().join("variants").join(feature).join(format!("{name}.wasm"));
+    componentize(package, &path)?;
+    Ok(path)
+}
+
+fn guests() -> impl Iterator<Item = &'static Package> {
+    let is_placed = |package: &Package| package.is_under("plugins") || package.is_under("tests/guests");
+    workspace::packages().iter().filter(move |package| package.cdylib().is_some() && is_placed(package))
+}
+
+/// Apart from the native build, since the compiler may be another version.
+fn build_dir() -> PathBuf {
+    workspace::target_dir().join("wasm")
+}
+
+/// Compiles the core modules. The next build may overwrite them once the returned lock is dropped.
+async fn compile(feature: Option<&str>) -> Result<FileLock> {
+    ensure!(guests().next().is_some(), "the workspace has no cdylib under plugins/ or tests/guests/");
+    let mut cargo = devkit::wasm_cargo().await?;
+    let lock = FileLock::acquire(&build_dir().join("components.lock"), "building the plugins").await?;
+    cargo.current_dir(workspace::root()).args(["build", "--lib", "--profile=plugin", "--target", WASM_TARGET]);
+    cargo.arg("--target-dir").arg(build_dir());
+    // Always all of them: another selection could change the features of shared dependencies.
+    cargo.args(guests().map(|package| format!("--package={}", package.name)));
+    cargo.args(feature.map(|feature| format!("--features={feature}")));
+    run_build(cargo).await.context("the plugins do not build")?;
+    Ok(lock)
+}
+
+/// Runs a build tool with its output on show. Dropping the future ends it and all that it started.
+pub async fn run_build(mut command: std::process::Command) -> Result<()> {
+    let enclosure = Enclosure::new("build")?;
+    enclosure.adopt(&mut command);
+    let program = command.get_program().display().to_string();
+    let status = tokio::process::Command::from(command).status().await;
+    let status = status.with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} ended with {status}; its output is above");
+    Ok(())
+}
+
+fn componentize(package: &Package, destination: &Path) -> Result<()> {
+    let library = package.cdylib().context("not a cdylib")?.replace('-', "_");
+    let module = build_dir().join(WASM_TARGET).join("plugin").join(format!("{library}.wasm"));
+    let module = fs::read(&module).with_context(|| format!("cannot read {}", module.display()))?;
+    let component = wit_component::ComponentEncoder::default()
+        .validate(true)
+        .module(&module)
+        .and_then(|encoder| encoder.encode())
+        .with_context(|| format!("cannot make a component of {}", package.name))?;
+    write_if_changed(destination, &component).with_context(|| format!("cannot write {}", destination.display()))
+}
+
+/// A running host may be watching the file: it must see neither half of it nor a change that is none.
+fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|current| current == contents) {
+        return Ok(());
+    }
+    fs::create_dir_all(path.parent().context("no parent folder")?)?;
+    let draft = path.with_extension("draft");
+    fs::write(&draft, contents)?;
+    Ok(fs::rename(draft, path)?)
+}
+
+/// Runs a build on a thread of its own, since the caller may be inside a runtime.
+fn block_on<T: Send>(build: impl Future<Output = Result<T>> + Send) -> Result<T> {
+    let run = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(build);
+    std::thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn unwrap<T>(outcome: &Result<T>) -> &T {
+    outcome.as_ref().unwrap_or_else(|error| panic!("{error:#}"))
+}

@@ -1,0 +1,52 @@
+//! Reading and comparing JSON documents.
+
+use std::{fs, path::Path};
+
+use serde_json::Value;
+
+use crate::OrFail;
+
+/// Every document in a YAML file.
+pub fn read_yaml(path: impl AsRef<Path>) -> Vec<Value> {
+    let path = path.as_ref();
+    let text = fs::read_to_string(path).or_fail(format_args!("read {}", path.display()));
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).or_fail(format_args!("parse {}", path.display()));
+    documents.into_iter().filter(|document| !document.is_null()).collect()
+}
+
+/// Every document in the YAML files below `dir`, in the order of their paths. A missing folder has none.
+pub fn read_yaml_dir(dir: impl AsRef<Path>) -> Vec<Value> {
+    if !dir.as_ref().is_dir() {
+        return Vec::new();
+    }
+    let entries = walkdir::WalkDir::new(&dir).follow_links(true).sort_by_file_name().into_iter();
+    entries
+        .map(|entry| entry.or_fail(format_args!("list {}", dir.as_ref().display())).into_path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"))
+        .flat_map(read_yaml)
+        .collect()
+}
+
+/// Whether `value` has all that `pattern` has. Objects may have more keys; a null in the pattern
+/// matches an absent key; everything else must be equal.
+pub fn includes(value: &Value, pattern: &Value) -> bool {
+    match pattern {
+        Value::Object(fields) => value.is_object() && fields.iter().all(|(key, field)| includes(&value[key], field)),
+        _ => value == pattern,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pattern_may_leave_out_keys_but_not_items() {
+        let value = json!({"a": {"b": 1, "c": [1, 2]}, "d": 2});
+        assert!(includes(&value, &json!({"a": {"b": 1}, "absent": null})));
+        assert!(!includes(&value, &json!({"a": {"c": [1]}})));
+        assert!(!includes(&value, &json!({"absent": {}})));
+    }
+}

@@ -1,0 +1,126 @@
+//! Starting a host.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use kubegraft::devkit::Enclosure;
+use serde_json::{Value, json};
+
+use super::{Host, Module, log::Log};
+use crate::{Cluster, OrFail, component, unique, workspace};
+
+/// The `kubegraft` command, as Cargo built it for this test run.
+pub fn kubegraft() -> Command {
+    let path = std::env::var_os("CARGO_BIN_EXE_kubegraft-under-test");
+    Command::new(path.expect("only `cargo test` builds the host for a test; elsewhere, use `HostBuilder::binary`"))
+}
+
+/// Something that a host can be pointed at: a [`Cluster`], a [`Proxy`](crate::Proxy), or the path of
+/// a kubeconfig.
+pub trait Endpoint {
+    /// A kubeconfig that leads there, as `user` if the endpoint can tell users apart.
+    fn kubeconfig_for(&self, user: &str) -> PathBuf;
+}
+
+impl Endpoint for Cluster {
+    fn kubeconfig_for(&self, user: &str) -> PathBuf {
+        self.add_admin(user)
+    }
+}
+
+impl Endpoint for PathBuf {
+    fn kubeconfig_for(&self, _: &str) -> PathBuf {
+        self.clone()
+    }
+}
+
+/// The command line of a `kubegraft run`, made by [`Host::on`].
+#[must_use = "nothing runs until `start` or `spawn`"]
+pub struct HostBuilder {
+    enclosure: Enclosure,
+    user: String,
+    binary: Option<PathBuf>,
+    plugins: Vec<String>,
+    args: Vec<OsString>,
+}
+
+impl HostBuilder {
+    pub(super) fn new(home: &impl Endpoint) -> Self {
+        let user = unique("host");
+        let args = vec!["--kubeconfig".into(), home.kubeconfig_for(&user).into()];
+        let enclosure = Enclosure::new("host").or_fail("make a folder for the host");
+        Self { enclosure, user, binary: None, plugins: Vec::new(), args }
+    }
+
+    /// Runs the workspace's plugin or test guest of that name.
+    pub fn plugin(self, name: &str) -> Self {
+        self.module(name, component(name))
+    }
+
+    /// Runs a copy of any file or bytes as the plugin `name`.
+    pub fn module(mut self, name: &str, module: impl Into<Module>) -> Self {
+        let path = module.into().install(&self.enclosure, name);
+        self.plugins.push(name.to_owned());
+        self.args([path])
+    }
+
+    /// Gives one plugin its config.
+    pub fn config(self, plugin: &str, config: Value) -> Self {
+        let path = self.enclosure.write(&format!("{plugin}.config.json"), config.to_string());
+        self.named_file("--config", plugin, &path.or_fail("write a config"))
+    }
+
+    /// Grants the plugins another cluster, under `name`.
+    pub fn cluster(self, name: &str, endpoint: &impl Endpoint) -> Self {
+        let kubeconfig = endpoint.kubeconfig_for(&self.user);
+        self.named_file("--cluster", name, &kubeconfig)
+    }
+
+    /// Adds to the command line. A flag given here replaces the harness's default for it.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Runs this executable. Default: [`kubegraft`].
+    pub fn binary(mut self, path: impl Into<PathBuf>) -> Self {
+        self.binary = Some(path.into());
+        self
+    }
+
+    /// Starts the host, and waits until every plugin has started.
+    pub async fn start(mut self) -> Host {
+        let plugins = std::mem::take(&mut self.plugins);
+        let host = self.spawn();
+        for plugin in plugins {
+            host.wait_log(json!({"message": "plugin started", "plugin": plugin})).await;
+        }
+        host
+    }
+
+    /// Starts the host and returns at once, for a test that expects a plugin not to start.
+    pub fn spawn(self) -> Host {
+        let mut command = self.binary.map_or_else(kubegraft, Command::new);
+        command.arg("run").args(&self.args).env_remove("RUST_LOG");
+        let compile_cache = workspace::target_dir().join("compile-cache");
+        for (flag, value) in [
+            ("--log-format", OsStr::new("json")),
+            ("--log-level", OsStr::new("debug")),
+            ("--metrics-bind-address", OsStr::new("127.0.0.1:0")),
+            ("--cache-dir", compile_cache.as_os_str()),
+        ] {
+            if !self.args.iter().any(|arg| arg.to_string_lossy().split('=').next() == Some(flag)) {
+                command.arg(flag).arg(value);
+            }
+        }
+        let process = self.enclosure.spawn("host", &mut command).or_fail("start the host");
+        Host { log: Log::open(process.log_path()), process, enclosure: self.enclosure, user: self.user }
+    }
+
+    fn named_file(self, flag: &str, name: &str, path: &Path) -> Self {
+        self.args([flag, &format!("{name}={}", path.display())])
+    }
+}

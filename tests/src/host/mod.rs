@@ -1,0 +1,165 @@
+//! The host under test, as a real process.
+
+mod builder;
+mod log;
+mod metrics;
+mod module;
+
+use std::{path::Path, process::ExitStatus};
+
+use kubegraft::devkit::{Enclosure, Process};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+pub use self::{
+    builder::{Endpoint, HostBuilder, kubegraft},
+    metrics::Metrics,
+    module::Module,
+};
+use crate::{Cluster, DEADLINE, OrFail, Request, cluster::direct_client, eventually, includes};
+
+/// How much of the log a failing test prints.
+const LOG_LINES_ON_FAILURE: usize = 200;
+
+/// A running `kubegraft run`. It is killed on drop, and prints its log if the test is failing.
+///
+/// A `pattern` selects the log lines that have all its fields, such as
+/// `json!({"message": "reconciled", "key": "default/a"})`.
+pub struct Host {
+    process: Process,
+    enclosure: Enclosure,
+    log: log::Log,
+    user: String,
+}
+
+impl Host {
+    /// Begins a host whose home cluster is `home`.
+    pub fn on(home: &impl Endpoint) -> HostBuilder {
+        HostBuilder::new(home)
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// The folder with its `<plugin>.wasm` and `<plugin>.config.json` files, and `host.log`.
+    pub fn dir(&self) -> &Path {
+        self.enclosure.dir()
+    }
+
+    /// Replaces a plugin's file and returns at once, with the new file's digest.
+    pub fn swap(&self, plugin: &str, module: impl Into<Module>) -> String {
+        let module = module.into();
+        module.install(&self.enclosure, plugin);
+        module.digest()
+    }
+
+    /// Replaces a plugin's file, waits until the host has swapped it in, and returns that log line.
+    pub async fn swap_and_wait(&self, plugin: &str, module: impl Into<Module>) -> Value {
+        let module = module.into();
+        let swapped = json!({"message": "plugin swapped", "plugin": plugin, "digest": module.digest()});
+        let earlier = self.logs(&swapped).len();
+        self.swap(plugin, module);
+        self.wait_logs(swapped, earlier + 1).await.swap_remove(earlier)
+    }
+
+    /// The lines logged so far that match `pattern`. `json!({})` matches all.
+    pub fn logs(&self, pattern: &Value) -> Vec<Value> {
+        self.log.select(|line| includes(line, pattern))
+    }
+
+    /// Waits for a line that matches `pattern`, and returns the first, however old it is.
+    pub async fn wait_log(&self, pattern: Value) -> Value {
+        self.wait_logs(pattern, 1).await.swap_remove(0)
+    }
+
+    /// Waits until at least `count` lines match `pattern`, and returns all that do.
+    pub async fn wait_logs(&self, pattern: Value, count: usize) -> Vec<Value> {
+        self.wait_lines(&format!("{count} log line(s) with {pattern}"), count, |line| includes(line, &pattern)).await
+    }
+
+    /// Waits for a line that matches `pattern` and whose `field` contains `text`, and returns the first.
+    pub async fn wait_log_containing(&self, pattern: Value, field: &str, text: &str) -> Value {
+        let what = format!("a log line with {pattern} and {text:?} in its {field}");
+        let filter =
+            |line: &Value| includes(line, &pattern) && line[field].as_str().is_some_and(|found| found.contains(text));
+        self.wait_lines(&what, 1, filter).await.swap_remove(0)
+    }
+
+    /// Waits for a reconcile of `key` to fail with `text` in its error, and returns the whole error.
+    pub async fn wait_error(&self, key: &str, text: &str) -> String {
+        let line = self.wait_log_containing(json!({"message": "reconcile failed", "key": key}), "error", text).await;
+        line["error"].as_str().unwrap_or_default().to_owned()
+    }
+
+    async fn wait_lines(&self, what: &str, count: usize, filter: impl Fn(&Value) -> bool) -> Vec<Value> {
+        eventually(what, async || {
+            // Checked first, so that a line written just before the end is still found.
+            let ended = self.process.exit_status();
+            match (self.log.select(&filter), ended) {
+                (lines, _) if lines.len() >= count => Ok(lines),
+                (_, Some(status)) => panic!("waited for {what}, but the host ended with {status}"),
+                (lines, None) => Err(format!("{} such lines", lines.len())),
+            }
+        })
+        .await
+    }
+
+    /// Every request that this host has made to `cluster`, from the audit log. Those made through a
+    /// proxy are in [`Proxy::requests`](crate::Proxy::requests) instead.
+    pub async fn requests(&self, cluster: &Cluster) -> Vec<Request> {
+        cluster.requests_by(&self.user).await
+    }
+
+    /// The writes among its [`requests`](Self::requests), failed ones too, apart from Events and
+    /// access reviews.
+    pub async fn writes(&self, cluster: &Cluster) -> Vec<Request> {
+        let mut requests = self.requests(cluster).await;
+        requests.retain(|request| {
+            request.is_write() && request.resource != "events" && request.group != "authorization.k8s.io"
+        });
+        requests
+    }
+
+    /// Scrapes its `/metrics`.
+    pub async fn metrics(&self) -> Metrics {
+        let line = self.wait_log(json!({"message": "serving metrics"})).await;
+        let scrape = async {
+            let url = format!("http://{}", line["address"].as_str().unwrap_or_default());
+            let client = direct_client(kube::Config::new(url.parse()?))?;
+            let request = http::Request::get("/metrics").body(Vec::new())?;
+            anyhow::Ok(tokio::time::timeout(DEADLINE, client.request_text(request)).await??)
+        };
+        Metrics(scrape.await.or_fail("scrape the host's metrics"))
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal).or_fail("signal the host");
+    }
+
+    /// How it ended, if it has.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.process.exit_status()
+    }
+
+    /// Waits for it to end. Its log and requests can still be read.
+    pub async fn wait_exit(&self) -> ExitStatus {
+        eventually("the host to end", async || self.exit_status().ok_or("it still runs")).await
+    }
+
+    /// Sends it SIGTERM, and waits for it to end.
+    pub async fn stop(&self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.wait_exit().await
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("---- the log of {} ends ----\n{}", self.user, self.process.log_tail(LOG_LINES_ON_FAILURE));
+        }
+    }
+}
