@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kubegraft::devkit::{self, Enclosure, FileLock, WASM_TARGET};
+use kubegraft::devkit::{self, FileLock, WASM_TARGET};
 
 use crate::workspace::{self, Package};
 
@@ -65,24 +65,13 @@ async fn compile(feature: Option<&str>) -> Result<FileLock> {
     ensure!(guests().next().is_some(), "the workspace has no cdylib under plugins/ or tests/guests/");
     let mut cargo = devkit::wasm_cargo().await?;
     let lock = FileLock::acquire(&build_dir().join("components.lock"), "building the plugins").await?;
-    cargo.current_dir(workspace::root()).args(["build", "--lib", "--profile=plugin", "--target", WASM_TARGET]);
+    cargo.args(["build", "--lib", "--profile=plugin", "--target", WASM_TARGET]);
     cargo.arg("--target-dir").arg(build_dir());
     // Always all of them: another selection could change the features of shared dependencies.
     cargo.args(guests().map(|package| format!("--package={}", package.name)));
     cargo.args(feature.map(|feature| format!("--features={feature}")));
-    run_build(cargo).await.context("the plugins do not build")?;
+    workspace::run(cargo).await.context("the plugins do not build")?;
     Ok(lock)
-}
-
-/// Runs a build tool with its output on show. Dropping the future ends it and all that it started.
-pub async fn run_build(mut command: std::process::Command) -> Result<()> {
-    let enclosure = Enclosure::new("build")?;
-    enclosure.adopt(&mut command);
-    let program = command.get_program().display().to_string();
-    let status = tokio::process::Command::from(command).status().await;
-    let status = status.with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} ended with {status}; its output is above");
-    Ok(())
 }
 
 fn componentize(package: &Package, destination: &Path) -> Result<()> {

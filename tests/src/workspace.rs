@@ -1,11 +1,13 @@
-//! Where things are in this checkout.
+//! Where things are in this checkout, and how build tools are run in it.
 
 use std::{
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
     sync::LazyLock,
 };
 
+use anyhow::{Context, Result, ensure};
+use kubegraft::devkit::{self, Enclosure};
 use serde::Deserialize;
 
 use crate::OrFail;
@@ -43,7 +45,7 @@ impl Package {
 }
 
 static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
-    let mut cargo = kubegraft::devkit::cargo();
+    let mut cargo = devkit::cargo();
     cargo.args(["metadata", "--no-deps", "--format-version=1"]).current_dir(root()).stderr(Stdio::inherit());
     serde_json::from_slice(&cargo.output().or_fail("run cargo metadata").stdout).or_fail("read cargo metadata")
 });
@@ -65,4 +67,16 @@ pub fn target_dir() -> &'static Path {
 /// The folder of a package of the workspace, if there is one of that name.
 pub fn package_dir(name: &str) -> Option<&'static Path> {
     packages().iter().find(|package| package.name == name)?.manifest_path.parent()
+}
+
+/// Runs a build tool at the root, with its output on show. Dropping the future ends the tool and all
+/// that it started.
+pub async fn run(mut command: Command) -> Result<()> {
+    let enclosure = Enclosure::new("build")?;
+    enclosure.adopt(&mut command).current_dir(root());
+    let program = command.get_program().display().to_string();
+    let status = tokio::process::Command::from(command).status().await;
+    let status = status.with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} ended with {status}; its output is above");
+    Ok(())
 }
