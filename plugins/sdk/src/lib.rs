@@ -1,1 +1,85 @@
+//! Write a Kubernetes controller as a kubegraft plugin.
+//!
+//! A plugin is a `cdylib` with a function that returns its [`Manifest`]: what it watches, what it
+//! may do, and which functions to call. [`plugin!`] exports it. This one labels every Namespace
+//! with a team that its config names:
+//!
+//! ```
+//! use kubegraft_sdk::{k8s_openapi::api::core::v1::Namespace, prelude::*};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Config {
+//!     /// The team of a Namespace that names none.
+//!     team: String,
+//! }
+//!
+//! plugin!(describe);
+//!
+//! fn describe(config: &Config) -> Result<Manifest<'_>> {
+//!     let controller = Controller::new("team", Watch::of::<Namespace>(), |key| reconcile(key, config));
+//!     Ok(Manifest::new().controller(controller).rule(Rule::of::<Namespace>([Verb::Patch])))
+//! }
+//!
+//! fn reconcile(key: &Key, config: &Config) -> Result<Action> {
+//!     let namespaces = Api::<Namespace>::home();
+//!     let Some(mut namespace) = namespaces.get_opt(key)? else { return Ok(Action::Done) };
+//!     if namespace.label("team").is_none() {
+//!         namespace.set_label("team", &config.team);
+//!     }
+//!     // Sends only what changed, and nothing if nothing did.
+//!     namespaces.patch(&mut namespace).context("labelling the namespace")?;
+//!     Ok(Action::Done)
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! Every call runs in a fresh instance, so a `static` remembers nothing; [`state`] does. Calls block
+//! instead of awaiting. Take the time from [`time`] and random bytes from [`random`], since `std`
+//! has neither on `wasm32-unknown-unknown`.
 
+mod api;
+mod config;
+mod error;
+mod export;
+mod host;
+mod json;
+mod manifest;
+mod object;
+mod runtime;
+
+pub use anyhow::{self, Context, Error, Result, bail, ensure};
+pub use jiff;
+pub use k8s_openapi::{
+    self,
+    apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, OwnerReference},
+};
+
+pub use crate::{
+    api::{
+        Api, ApiResource, Change, Client, DeleteParams, FieldValidation, ListParams, Patch, Preconditions, Propagation,
+        Stored,
+    },
+    config::NoConfig,
+    error::{ApiError, ErrorExt, ResultExt},
+    manifest::{Action, Controller, Filter, LabelMapping, Manifest, Rule, Verb, Watch, WatchEvent},
+    object::{ConditionUpdate, Conditions, DynamicObject, Key, Kind, Object, Resource},
+    runtime::{Metric, event, log, namespace, random, state, time},
+};
+
+/// What most plugins need: `use kubegraft_sdk::prelude::*`.
+pub mod prelude {
+    pub use crate::{
+        Action, Api, Client, Condition, ConditionUpdate, Conditions, Context, Controller, DynamicObject, Error,
+        ErrorExt, Filter, Key, Kind, ListParams, Manifest, NoConfig, Object, ObjectMeta, Result, ResultExt, Rule,
+        Stored, Verb, Watch, WatchEvent, bail, custom_resource, ensure, log, plugin,
+    };
+}
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::{
+        export::{Definition, Exports, Plugin},
+        host::bindings,
+    };
+}

@@ -1,0 +1,143 @@
+//! Server-side apply that stays quiet once the object is as desired.
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use serde_json::{Value, json};
+
+use super::{Api, Change, Endpoint, Stored};
+use crate::{Key, Kind, Resource, Result, host::PatchType};
+
+const SHAPE_ANNOTATION_PREFIX: &str = "applied.kubegraft.io/";
+
+impl<K: Resource> Api<K> {
+    /// Applies an object on the server as the field manager `manager`, unless the stored one already
+    /// has these fields and values. Needs `get`, `create` and `patch`. A field that another manager
+    /// owns is a conflict, unless [forced](Self::force). A status subresource is left alone.
+    ///
+    /// Values alone can't show that a field is no longer applied, so the object gets an annotation,
+    /// `applied.kubegraft.io/<hash>`, that stands for which fields were. The hash covers no value.
+    /// [`patch_with`](Self::patch_with) applies without it, every time.
+    pub fn apply(&self, object: &K, manager: &str) -> Result<(Stored<K>, Change)> {
+        let mut endpoint = self.endpoint.clone();
+        endpoint.field_manager = Some(manager.into());
+        let (json, change) = apply(&endpoint, &object.key(), self.body(object)?, manager)?;
+        Ok((self.decode(json)?, change))
+    }
+}
+
+fn apply(endpoint: &Endpoint, key: &Key, mut desired: Value, manager: &str) -> Result<(Vec<u8>, Change)> {
+    fold_string_data(&endpoint.kind, &mut desired);
+    if let Some(fields) = desired.as_object_mut()
+        && fields.contains_key("status")
+        && endpoint.has_status_subresource()?
+    {
+        fields.remove("status");
+    }
+    // The hash is in the key, so the server drops the last one and managers never conflict over it.
+    let annotation = format!("{SHAPE_ANNOTATION_PREFIX}{:016x}", hash_shape(hash(FNV_OFFSET, manager), &desired));
+    desired["metadata"]["annotations"][annotation] = "".into();
+
+    let mut change = Change::Created;
+    if let Some(json) = endpoint.get(key, None)? {
+        let stored: Value = serde_json::from_slice(&json)?;
+        if satisfies(&stored, &desired) {
+            return Ok((json, Change::Unchanged));
+        }
+        if desired["metadata"]["uid"].is_null() {
+            desired["metadata"]["uid"] = stored["metadata"]["uid"].clone();
+        }
+        change = Change::Updated;
+    }
+    Ok((endpoint.patch(key, PatchType::Apply, &desired, None)?, change))
+}
+
+/// Moves a Secret's `stringData` into `data`, as the server will, so that the two can be compared.
+pub(super) fn fold_string_data(kind: &Kind, object: &mut Value) {
+    if *kind == Kind::of::<Secret>()
+        && let Some(Value::Object(strings)) = object.as_object_mut().and_then(|fields| fields.remove("stringData"))
+    {
+        for (key, text) in strings {
+            match text {
+                Value::String(text) => object["data"][key] = json!(ByteString(text.into_bytes())),
+                // Not ours to judge: the server says what is wrong with it.
+                other => object["stringData"][key] = other,
+            }
+        }
+    }
+}
+
+/// Whether `stored` has every value of `desired`. In doubt it says no, which costs only a request.
+fn satisfies(stored: &Value, desired: &Value) -> bool {
+    match (stored, desired) {
+        (_, Value::Null) => true,
+        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(key, value)| satisfies(&stored[key], value)),
+        (Value::Array(stored), Value::Array(desired)) => {
+            stored.len() == desired.len() && stored.iter().zip(desired).all(|(stored, item)| satisfies(stored, item))
+        }
+        // The server drops an empty list.
+        (Value::Null, Value::Array(desired)) => desired.is_empty(),
+        _ => stored == desired,
+    }
+}
+
+const FNV_OFFSET: u64 = 0xcbf2_9ce4_8422_2325;
+
+/// FNV-1a. The result is stored in clusters, and `std`'s hashers may change between releases.
+fn hash(state: u64, text: &str) -> u64 {
+    text.bytes().chain([0]).fold(state, |state, byte| (state ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+}
+
+/// Hashes which fields a value has, and nothing of what is in them.
+fn hash_shape(state: u64, value: &Value) -> u64 {
+    match value {
+        Value::Object(fields) => {
+            hash(fields.iter().fold(hash(state, "{"), |state, (key, value)| hash_shape(hash(state, key), value)), "}")
+        }
+        Value::Array(items) => hash(items.iter().fold(hash(state, "["), hash_shape), "]"),
+        Value::Null => hash(state, "null"),
+        _ => hash(state, "value"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::json::documents;
+
+    proptest! {
+        #[test]
+        fn an_object_satisfies_itself(object in documents()) {
+            prop_assert!(satisfies(&object, &object));
+        }
+
+        #[test]
+        fn a_changed_intent_is_never_skipped(applied in documents(), desired in documents()) {
+            let skipped = hash_shape(0, &applied) == hash_shape(0, &desired) && satisfies(&applied, &desired);
+            prop_assert_eq!(skipped, applied == desired);
+        }
+    }
+
+    #[test]
+    fn defaults_and_other_managers_fields_do_not_matter() {
+        let stored = json!({"ports": [{"port": 80, "protocol": "TCP"}], "other": 1});
+        assert!(satisfies(&stored, &json!({"ports": [{"port": 80}], "args": []})));
+        assert!(!satisfies(&stored, &json!({"ports": [{"port": 81}]})));
+        assert!(!satisfies(&stored, &json!({"ports": []})));
+        assert!(!satisfies(&stored, &json!({"emptyDir": {}})));
+    }
+
+    #[test]
+    fn the_shape_tells_fields_apart_and_not_values() {
+        let shape = |data| hash_shape(0, &json!({ "data": data }));
+        assert_eq!(shape(json!({"a": "hunter2"})), shape(json!({"a": "other"})));
+        assert_ne!(shape(json!({"a": "1"})), shape(json!({"a": "1", "b": "2"})));
+    }
+
+    #[test]
+    fn string_data_overrides_data() {
+        let mut secret = json!({"data": {"a": "b2xk", "b": "b2xk"}, "stringData": {"a": "new"}});
+        fold_string_data(&Kind::of::<Secret>(), &mut secret);
+        assert_eq!(secret, json!({"data": {"a": "bmV3", "b": "b2xk"}}));
+    }
+}

@@ -1,0 +1,53 @@
+//! A connection to one cluster.
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use super::{Api, Endpoint};
+use crate::{DynamicObject, Kind, Resource, Result, error, host, json};
+
+/// A cluster that the plugin may reach. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Client(pub(super) Rc<host::Cluster>);
+
+/// How a cluster serves a kind.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct ApiResource {
+    /// Its name in URLs and in RBAC.
+    pub plural: String,
+    /// Whether its objects live in namespaces.
+    pub namespaced: bool,
+    /// What can be done with it.
+    pub verbs: Vec<String>,
+    /// Such as `status`.
+    pub subresources: Vec<String>,
+}
+
+impl Client {
+    /// The cluster that the host runs against.
+    pub fn home() -> Self {
+        Self(Rc::new(host::Cluster::home()))
+    }
+
+    /// A cluster that a watch or a rule of the manifest names, and that the operator granted.
+    pub fn named(name: &str) -> Result<Self> {
+        Ok(Self(Rc::new(host::Cluster::named(name).map_err(error::from_host)?)))
+    }
+
+    /// The objects of a Rust type.
+    pub fn api<K: Resource + k8s_openapi::Resource>(&self) -> Api<K> {
+        Api::new(Endpoint::new(self.clone(), Kind::of::<K>()))
+    }
+
+    /// The objects of a kind that is known only at run time.
+    pub fn dynamic(&self, kind: Kind) -> Api<DynamicObject> {
+        Api::new(Endpoint::new(self.clone(), kind))
+    }
+
+    /// How the cluster serves a kind, or `None` if it does not.
+    pub fn discover(&self, kind: &Kind) -> Result<Option<ApiResource>> {
+        self.0.discover(&kind.to_host()).map_err(error::from_host)?.as_deref().map(json::decode).transpose()
+    }
+}

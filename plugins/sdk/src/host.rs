@@ -1,0 +1,18 @@
+//! Every import. Nothing else in the SDK reaches outside the instance, so whatever replaces this
+//! module replaces the host. Off WebAssembly it compiles, and calling it panics.
+
+#[allow(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks, reason = "generated")]
+pub mod bindings {
+    wit_bindgen::generate!({ path: "wit", world: "full-controller", pub_export_macro: true });
+}
+
+pub(crate) use bindings::kubegraft::controller::{
+    kube::{Cluster, PatchType},
+    runtime::{Level, Severity, config, event, log, measure, namespace},
+    state,
+    types::{Error, Failure, Key, Kind},
+};
+pub(crate) use wasip2::{
+    clocks::{monotonic_clock::now as monotonic_nanos, wall_clock::now as wall_clock},
+    random::random::{get_random_bytes as random_bytes, get_random_u64 as random_u64},
+};

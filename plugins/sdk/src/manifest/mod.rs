@@ -1,0 +1,238 @@
+//! The manifest: what a plugin watches, what it may do, and which of its functions to call.
+
+mod controller;
+mod rule;
+mod watch;
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+pub use self::{
+    controller::{Action, Controller},
+    rule::{Rule, Verb},
+    watch::{Filter, LabelMapping, Watch, WatchEvent},
+};
+use crate::{Context, Key, Kind, Metric, Result, runtime::MetricDeclaration};
+
+/// Everything that a plugin watches and asks for. The host refuses whatever is not in it.
+///
+/// Each watch brings the rights `get`, `list` and `watch` on what it watches, and each cluster that
+/// a watch or a rule names is requested from the operator. Handlers may borrow the config.
+#[derive(Default)]
+#[must_use]
+pub struct Manifest<'a> {
+    controllers: Vec<Controller<'a>>,
+    rules: Vec<Rule>,
+    finalizers: Vec<Finalizer>,
+    limits: Limits,
+    metrics: Vec<MetricDeclaration>,
+    start: Option<Box<dyn Fn() -> Result<()> + 'a>>,
+}
+
+impl<'a> Manifest<'a> {
+    /// A manifest that asks for nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a controller.
+    pub fn controller(mut self, controller: Controller<'a>) -> Self {
+        self.controllers.push(controller);
+        self
+    }
+
+    /// Asks for a right.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
+        self
+    }
+
+    /// Declares a finalizer that the plugin adds, so that an operator can find it after removing the
+    /// plugin. It brings no right.
+    pub fn finalizer(mut self, name: &'static str, kind: Kind) -> Self {
+        self.finalizers.push(Finalizer { name, cluster: None, kind });
+        self
+    }
+
+    /// Declares a finalizer that the plugin adds in another cluster.
+    pub fn finalizer_in(mut self, cluster: impl Into<String>, name: &'static str, kind: Kind) -> Self {
+        self.finalizers.push(Finalizer { name, cluster: Some(cluster.into()), kind });
+        self
+    }
+
+    /// Declares a metric.
+    pub fn metric<const LABELS: usize>(mut self, metric: Metric<LABELS>) -> Self {
+        self.metrics.push(metric.declaration());
+        self
+    }
+
+    /// Runs `start` alone, once the watches have synced and before the first reconcile, and again
+    /// after each swap. An error repeats it, and a terminal one rejects this version of the plugin.
+    pub fn on_start(mut self, start: impl Fn() -> Result<()> + 'a) -> Self {
+        self.start = Some(Box::new(start));
+        self
+    }
+
+    /// The memory that one call needs, in bytes. Default: 64 MiB.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.limits.memory = Some(bytes.to_string());
+        self
+    }
+
+    /// The size that [`state`](crate::state) may reach, in bytes. Default: 16 MiB.
+    pub fn state_limit(mut self, bytes: u64) -> Self {
+        self.limits.state = Some(bytes.to_string());
+        self
+    }
+
+    /// The processor time that one call needs. Default: 10 s.
+    pub fn cpu_time_limit(mut self, time: Duration) -> Self {
+        self.limits.cpu_time = Some(Span(time));
+        self
+    }
+
+    /// The wall time that one call needs. Default: 120 s.
+    pub fn timeout(mut self, time: Duration) -> Self {
+        self.limits.timeout = Some(Span(time));
+        self
+    }
+
+    fn watches(&self) -> impl Iterator<Item = &Watch<'a>> {
+        self.controllers.iter().flat_map(Controller::all_watches)
+    }
+
+    pub(crate) fn reconcile(&self, name: &str, key: &Key) -> Result<Action> {
+        let controller = self.controllers.iter().find(|controller| controller.name == name);
+        (controller.with_context(|| format!("the manifest has no controller {name:?}"))?.reconcile)(key)
+    }
+
+    pub(crate) fn route(&self, name: &str, event: WatchEvent<Vec<u8>>) -> Result<Vec<Key>> {
+        let router = self.watches().find_map(|watch| watch.router(name));
+        router.with_context(|| format!("the manifest has no router {name:?}"))?(event)
+    }
+
+    pub(crate) fn start(&self) -> Result<()> {
+        self.start.as_ref().map_or(Ok(()), |start| start())
+    }
+
+    pub(crate) fn to_json(&self) -> Result<Vec<u8>> {
+        let rules = rule::merge(self.watches().map(Watch::rule).chain(self.rules.iter().cloned()));
+        let mut clusters = Vec::new();
+        for cluster in rules.iter().filter_map(|rule| rule.cluster.as_deref()) {
+            if !clusters.contains(&cluster) {
+                clusters.push(cluster);
+            }
+        }
+        Ok(serde_json::to_vec(&Document {
+            manifest_version: 1,
+            controllers: &self.controllers,
+            rules: &rules,
+            finalizers: &self.finalizers,
+            capabilities: Capabilities { clusters },
+            limits: &self.limits,
+            metrics: &self.metrics,
+            start: self.start.is_some(),
+        })?)
+    }
+}
+
+/// What `describe` returns.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Document<'a> {
+    manifest_version: u32,
+    controllers: &'a [Controller<'a>],
+    rules: &'a [Rule],
+    finalizers: &'a [Finalizer],
+    capabilities: Capabilities<'a>,
+    limits: &'a Limits,
+    metrics: &'a [MetricDeclaration],
+    start: bool,
+}
+
+#[derive(Serialize)]
+struct Capabilities<'a> {
+    clusters: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Finalizer {
+    name: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
+    #[serde(flatten)]
+    kind: Kind,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu_time: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<Span>,
+}
+
+/// A length of time, written as the host reads one.
+struct Span(Duration);
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}ms", self.0.as_millis()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::Object;
+
+    fn deployments(name: &str, action: Action) -> Controller<'static> {
+        Controller::new(name, Watch::of::<Deployment>(), move |_| Ok(action))
+    }
+
+    fn document(manifest: Manifest) -> Value {
+        serde_json::from_slice(&manifest.to_json().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_watch_brings_its_rights_and_its_cluster() {
+        let remote = Watch::kind(Kind::new("example.com/v1", "Thing")).cluster("edge").namespace("a");
+        let manifest = Manifest::new().controller(deployments("a", Action::Done).watch(remote));
+        let document = document(manifest.rule(Rule::of::<Deployment>([Verb::Patch, Verb::Get])));
+        let rules = json!([
+            {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "patch"]},
+            {"cluster": "edge", "namespace": "a", "apiGroups": ["example.com"], "kinds": ["Thing"],
+             "verbs": ["get", "list", "watch"]},
+        ]);
+        assert_eq!(document["rules"], rules);
+        assert_eq!(document["capabilities"], json!({"clusters": ["edge"]}));
+    }
+
+    #[test]
+    fn start_is_asked_for_only_with_a_handler() {
+        assert_eq!(document(Manifest::new())["start"], false);
+        assert_eq!(document(Manifest::new().on_start(|| Ok(())))["start"], true);
+    }
+
+    #[test]
+    fn calls_find_their_handler_by_name() {
+        let pods = Watch::of::<Pod>().route("pods", |event: WatchEvent<Pod>| Ok(vec![event.object().key()]));
+        let manifest = Manifest::new()
+            .controller(deployments("a", Action::Done))
+            .controller(deployments("b", Action::Requeue).watch(pods));
+        let key = Key::namespaced("n", "p");
+        assert_eq!(manifest.reconcile("b", &key).unwrap(), Action::Requeue);
+        assert_eq!(manifest.reconcile("c", &key).unwrap_err().to_string(), "the manifest has no controller \"c\"");
+        let pod = br#"{"metadata": {"namespace": "n", "name": "p"}}"#.to_vec();
+        assert_eq!(manifest.route("pods", WatchEvent::Deleted(pod)).unwrap(), [key]);
+    }
+}
