@@ -1,0 +1,2 @@
+# The widget plugin has no settings.
+{}
