@@ -1,0 +1,1 @@
+../../../plugins/catapult/samples/home/crds.yaml

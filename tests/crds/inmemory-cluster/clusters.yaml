@@ -1,0 +1,1 @@
+../../../plugins/inmemory-cluster/samples/crds.yaml
