@@ -67,6 +67,9 @@ async fn compile(feature: Option<&str>) -> Result<FileLock> {
     let lock = FileLock::acquire(&build_dir().join("components.lock"), "building the plugins").await?;
     cargo.args(["build", "--lib", "--profile=plugin", "--target", WASM_TARGET]);
     cargo.arg("--target-dir").arg(build_dir());
+    // Cargo keeps one build of a cdylib, so a variant and the plain one would evict each other on
+    // every run. This makes it keep both. It is undocumented, but without it we only lose time.
+    cargo.env("__CARGO_DEFAULT_LIB_METADATA", "kubegraft");
     // Always all of them: another selection could change the features of shared dependencies.
     cargo.args(guests().map(|package| format!("--package={}", package.name)));
     cargo.args(feature.map(|feature| format!("--features={feature}")));

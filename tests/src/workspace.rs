@@ -1,6 +1,7 @@
 //! Where things are in this checkout, and how build tools are run in it.
 
 use std::{
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::LazyLock,
@@ -47,6 +48,8 @@ impl Package {
 static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
     let mut cargo = devkit::cargo();
     cargo.args(["metadata", "--no-deps", "--format-version=1"]).current_dir(root()).stderr(Stdio::inherit());
+    // Out of reach of Ctrl-C, which would turn an orderly stop into a panic here.
+    cargo.process_group(0);
     serde_json::from_slice(&cargo.output().or_fail("run cargo metadata").stdout).or_fail("read cargo metadata")
 });
 

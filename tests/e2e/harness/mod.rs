@@ -1,6 +1,7 @@
 //! The harness's own tests: the other tests mean nothing unless these hold.
 
 mod cluster;
+mod components;
 mod proxy;
 
 use std::path::Path;

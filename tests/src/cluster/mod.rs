@@ -90,6 +90,16 @@ impl Cluster {
         self.server.plane.kubeconfig()
     }
 
+    /// The API server's address.
+    pub fn url(&self) -> String {
+        self.server.plane.url()
+    }
+
+    /// The API server's version, such as `v1.34.3`.
+    pub async fn version(&self) -> String {
+        self.client.apiserver_version().await.or_fail("get the server's version").git_version
+    }
+
     /// The kubeconfig of a new user, who has only the rights that RBAC gives it.
     pub fn add_user(&self, user: &str) -> PathBuf {
         self.server.plane.add_user(user, None).or_fail("add a user")

@@ -69,6 +69,11 @@ impl Host {
         self.log.select(|line| includes(line, pattern))
     }
 
+    /// The end of its log, as text, for a report of a failure.
+    pub fn log_tail(&self) -> String {
+        self.process.log_tail(LOG_LINES_ON_FAILURE)
+    }
+
     /// Waits for a line that matches `pattern`, and returns the first, however old it is.
     pub async fn wait_log(&self, pattern: Value) -> Value {
         self.wait_logs(pattern, 1).await.swap_remove(0)
@@ -159,7 +164,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("---- the log of {} ends ----\n{}", self.user, self.process.log_tail(LOG_LINES_ON_FAILURE));
+            eprintln!("---- the log of {} ends ----\n{}", self.user, self.log_tail());
         }
     }
 }
