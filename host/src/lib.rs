@@ -1,3 +1,48 @@
-//! Runs Kubernetes controllers as sandboxed WebAssembly plugins.
+//! Runs Kubernetes controllers as sandboxed WebAssembly plugins, and swaps them live.
+//!
+//! The `kubegraft` binary is [`cli::main`]. To host plugins in a program of your own:
+//!
+//! ```no_run
+//! use kubegraft::{Client, Grants, Host, Revision, Sandbox, SandboxOptions};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let sandbox = Sandbox::new(SandboxOptions::default())?;
+//! let host = Host::new(Client::from_kubeconfig(None, None).await?, sandbox.clone());
+//! let mut plugin = host.plugin("widget")?;
+//!
+//! let module = sandbox.load(std::fs::read("widget.wasm")?).await?;
+//! let revision = Revision::new(module, serde_json::json!({}), "default", &Grants::default()).await?;
+//! plugin.swap(revision).await?;
+//! # Ok(())
+//! # }
+//! ```
 
+mod api;
+mod cache;
+mod capabilities;
+pub mod cli;
 pub mod devkit;
+pub mod interface;
+mod model;
+mod pace;
+mod plugin;
+mod queue;
+mod route;
+mod sandbox;
+#[cfg(test)]
+mod schemas;
+mod source;
+mod telemetry;
+
+pub use api::Client;
+pub use capabilities::Grants;
+pub use plugin::{Host, Plugin, Revision};
+pub use sandbox::{Module, Sandbox, SandboxOptions};
+
+/// Settings that make a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

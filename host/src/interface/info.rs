@@ -34,7 +34,9 @@ impl Info {
         let mut crds = Vec::new();
         for (index, entry) in info.crds.into_iter().enumerate() {
             let documents = match entry {
-                Value::String(yaml) => document::from_yaml(yaml.as_bytes()).with_context(|| format!("crds[{index}]"))?,
+                Value::String(yaml) => {
+                    document::from_yaml(yaml.as_bytes()).with_context(|| format!("crds[{index}]"))?
+                }
                 object => vec![object],
             };
             for crd in documents {
@@ -107,7 +109,9 @@ mod tests {
 
     #[test]
     fn yaml_crds_become_objects() {
-        let crd = |name| format!("apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {{name: {name}}}\n");
+        let crd = |name| {
+            format!("apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {{name: {name}}}\n")
+        };
         let info = parse(json!({"crds": [format!("{}---\n{}", crd("a.x"), crd("b.x"))]})).unwrap();
         assert_eq!(info.crd_names().collect::<Vec<_>>(), ["a.x", "b.x"]);
     }

@@ -105,10 +105,7 @@ impl Options {
         if let Some((name, ..)) = uses.iter().find(|(_, given, verbs)| *given && !verbs.contains(&verb)) {
             anyhow::bail!("`{name}` does not apply to {verb}; leave it out");
         }
-        anyhow::ensure!(
-            options.parent.is_none() || options.subresource.is_some(),
-            "`parent` needs `subresource`"
-        );
+        anyhow::ensure!(options.parent.is_none() || options.subresource.is_some(), "`parent` needs `subresource`");
         Ok(options)
     }
 }

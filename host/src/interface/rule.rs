@@ -90,8 +90,7 @@ impl Access<'_> {
             && rule.verbs.iter().any(|&verb| verb == Verb::Any || verb == self.verb)
             && rule.api_groups.iter().any(|group| group == "*" || group == self.group)
             && (names(&rule.resources, self.plural) || names(&rule.kinds, self.kind))
-            && (rule.resource_names.is_empty()
-                || rule.resource_names.iter().any(|name| self.name == Some(name)))
+            && (rule.resource_names.is_empty() || rule.resource_names.iter().any(|name| self.name == Some(name)))
     }
 }
 

@@ -1,0 +1,211 @@
+//! Sends requests, each with a deadline and a cap on its reply.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{Method, Response, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{Error, Request, Resource, discovery::Discovery};
+use crate::{
+    interface::Size,
+    model::{Kind, Object, fingerprint},
+    telemetry::RequestCounts,
+};
+
+/// A little over the API server's own limit on a request.
+const DEADLINE: Duration = Duration::from_secs(65);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY: Size = Size(64 << 20);
+const MAX_RETRIES: u32 = 5;
+
+/// A connection to one cluster, with one set of credentials. Clones share it.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+/// The objects of one kind behind one [`Client`].
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Topic(pub u64);
+
+struct Shared {
+    id: u64,
+    transport: kube::Client,
+    /// Host and port, without any credentials that the URL holds.
+    server: String,
+    discovery: Discovery,
+}
+
+impl Client {
+    /// Prepares a connection. Nothing is sent yet.
+    pub fn new(mut config: kube::Config) -> anyhow::Result<Self> {
+        // kube's retries would repeat a POST, for minutes.
+        config.default_retry = false;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let url = &config.cluster_url;
+        let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 });
+        let server =
+            format!("{}:{port}", url.host().context("its `server` is not a URL; write one such as https://host:6443")?);
+        let transport = config.try_into().context("its credentials or certificates are unusable")?;
+        Ok(Self(Arc::new(Shared { id: fastrand::u64(..), transport, server, discovery: Discovery::default() })))
+    }
+
+    /// The API server's host and port.
+    pub fn server(&self) -> &str {
+        &self.0.server
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub fn namespace(&self) -> &str {
+        self.0.transport.default_namespace()
+    }
+
+    /// The API server's version, which shows that it answers and accepts the credentials.
+    pub async fn version(&self) -> anyhow::Result<String> {
+        let asked = tokio::time::timeout(CONNECT_TIMEOUT, self.send(&Request::get("/version"))).await;
+        let reply = asked.map_err(|_| self.unreachable("timed out"))??;
+        let version = serde_json::from_slice::<serde_json::Value>(&reply).ok();
+        let version = version.and_then(|version| Some(version["gitVersion"].as_str()?.to_owned()));
+        version.with_context(|| format!("{} is not a Kubernetes API server; check the kubeconfig", self.server()))
+    }
+
+    /// Names this cluster's objects of a kind, in all of its versions.
+    pub(crate) fn topic(&self, kind: &Kind) -> Topic {
+        Topic(fingerprint((self.0.id, kind.group(), &kind.kind)))
+    }
+
+    /// How the cluster serves a kind.
+    pub(crate) async fn resolve(&self, kind: &Kind) -> Result<Arc<Resource>, Error> {
+        self.0.discovery.resolve(self, kind).await
+    }
+
+    /// Makes the next [`Self::resolve`] ask again, after a sign that its last answer is out of date.
+    pub(crate) fn rediscover(&self, kind: &Kind) {
+        self.0.discovery.forget(&kind.api_version);
+    }
+
+    /// Like [`Self::send`], but notices when the resource itself has gone.
+    pub(crate) async fn send_to(&self, resource: &Resource, request: &Request) -> Result<Bytes, Error> {
+        self.send(request).await.map_err(|error| self.explain(resource, error))
+    }
+
+    pub(crate) async fn send(&self, request: &Request) -> Result<Bytes, Error> {
+        let deadline = Instant::now() + DEADLINE;
+        let body = self.open(request, deadline).await?;
+        self.collect(body, deadline).await
+    }
+
+    /// Starts a request whose reply is a stream. Only the reply's head has a deadline.
+    pub(crate) async fn stream(&self, resource: &Resource, request: &Request) -> Result<Body, Error> {
+        self.open(request, Instant::now() + DEADLINE).await.map_err(|error| self.explain(resource, error))
+    }
+
+    /// One page of a list.
+    pub(crate) async fn list(&self, resource: &Resource, request: &Request) -> Result<ListPage, Error> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            metadata: ListMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct ListMeta {
+            resource_version: String,
+            #[serde(rename = "continue")]
+            next: Option<String>,
+        }
+
+        let reply = self.send_to(resource, request).await?;
+        let list: List = serde_json::from_slice(&reply).map_err(|_| {
+            Error::unanswered(format_args!("{} sent a malformed list of {}", self.server(), resource.plural))
+        })?;
+        let items = list.items.into_iter().flatten().filter_map(|item| resource.parse_or_report(item));
+        Ok(ListPage {
+            items: items.collect(),
+            version: list.metadata.resource_version,
+            next: list.metadata.next.filter(|next| !next.is_empty()),
+        })
+    }
+
+    async fn open(&self, request: &Request, deadline: Instant) -> Result<Body, Error> {
+        let mut retries = 0;
+        loop {
+            let sent = timeout_at(deadline, self.0.transport.send(request.to_http()?)).await;
+            let status = sent.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
+            RequestCounts::global().record(self.server(), &request.method, status);
+            let response = sent
+                .map_err(|_| self.unreachable("timed out"))?
+                .map_err(|error| self.unreachable(anyhow::Error::new(error).root_cause()))?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response.into_body());
+            }
+            let retry_at = retry_after(&request.method, &response).map(|delay| Instant::now() + delay);
+            let error = Error::from_reply(status, &self.collect(response.into_body(), deadline).await?);
+            match retry_at {
+                Some(at) if at < deadline && retries < MAX_RETRIES && !error.needs_relist() => sleep_until(at).await,
+                _ if status == StatusCode::UNAUTHORIZED => {
+                    let message = format!("{} refused the credentials; renew those in the kubeconfig", self.server());
+                    return Err(Error { message, ..error });
+                }
+                _ => return Err(error),
+            }
+            retries += 1;
+        }
+    }
+
+    async fn collect(&self, body: Body, deadline: Instant) -> Result<Bytes, Error> {
+        match timeout_at(deadline, Limited::new(body, MAX_REPLY.0 as usize).collect()).await {
+            Ok(Ok(collected)) => Ok(collected.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                Err(Error::too_large(format_args!("the reply is over {MAX_REPLY}; list with a smaller limit")))
+            }
+            Ok(Err(error)) => Err(self.unreachable(error)),
+            Err(_) => Err(self.unreachable("timed out")),
+        }
+    }
+
+    fn explain(&self, resource: &Resource, error: Error) -> Error {
+        if !error.is_unknown_path() {
+            return error;
+        }
+        self.rediscover(&resource.kind);
+        Error::not_served(&resource.kind)
+    }
+
+    fn unreachable(&self, cause: impl fmt::Display) -> Error {
+        Error::unanswered(format_args!(
+            "cannot reach the API server at {}: {cause}; check that it is up and that the kubeconfig is right",
+            self.server()
+        ))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.0.server).finish()
+    }
+}
+
+/// When the server asked to be tried again, if that is safe. A 429 was turned away unprocessed,
+/// but a write that got a 5xx may have been stored.
+fn retry_after(method: &Method, response: &Response<Body>) -> Option<Duration> {
+    let status = response.status();
+    let safe = status == StatusCode::TOO_MANY_REQUESTS || (status.is_server_error() && method == Method::GET);
+    let seconds: u32 = response.headers().get(http::header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    safe.then(|| Duration::from_secs(seconds.into()))
+}
+
+/// Part of a list.
+pub(crate) struct ListPage {
+    pub items: Vec<Object>,
+    /// The resourceVersion of the whole list.
+    pub version: String,
+    pub next: Option<String>,
+}

@@ -1,0 +1,150 @@
+//! Learns how a cluster serves a kind, asking only about the API versions in use.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::{Client, Error, Request, request::api_path};
+use crate::{
+    interface::{Access, Verb},
+    model::{Key, Kind, Object},
+};
+
+/// How long an answer is trusted. A kind that goes away is noticed sooner, by its first 404.
+const FRESH_IF_FOUND: Duration = Duration::from_secs(300);
+const FRESH_IF_MISSING: Duration = Duration::from_millis(500);
+/// Plugins choose what is asked about, so the answers kept must be bounded.
+const MAX_API_VERSIONS: usize = 1024;
+
+/// How a cluster serves a kind.
+#[derive(Debug, JsonSchema, PartialEq, Serialize)]
+pub(crate) struct Resource {
+    #[serde(flatten)]
+    pub kind: Kind,
+    /// Its name in URLs and RBAC rules.
+    pub plural: String,
+    /// Whether its objects live in namespaces.
+    pub namespaced: bool,
+    /// The verbs that it supports.
+    pub verbs: Vec<String>,
+    /// Its subresources, such as `status`.
+    pub subresources: Vec<String>,
+}
+
+impl Resource {
+    /// The namespace that counts: none for a cluster-scoped kind, whatever was given.
+    pub fn scope<'a>(&self, namespace: Option<&'a str>) -> Option<&'a str> {
+        namespace.filter(|namespace| self.namespaced && !namespace.is_empty())
+    }
+
+    /// `key` as this kind spells it, or none if it lacks a namespace that is needed.
+    pub fn key(&self, namespace: Option<&str>, name: &str) -> Option<Key> {
+        let namespace = self.scope(namespace);
+        (namespace.is_some() == self.namespaced).then(|| Key::new(namespace, name))
+    }
+
+    /// A request for this kind, as rules see it.
+    pub fn access<'a>(
+        &'a self,
+        cluster: Option<&'a str>,
+        verb: Verb,
+        namespace: Option<&'a str>,
+        name: Option<&'a str>,
+    ) -> Access<'a> {
+        let Self { kind, plural, .. } = self;
+        let namespace = self.scope(namespace);
+        Access { cluster, verb, group: kind.group(), kind: &kind.kind, plural, subresource: None, namespace, name }
+    }
+
+    /// One bad object must not cost a list or a watch all the others.
+    pub fn parse_or_report(&self, json: &RawValue) -> Option<Object> {
+        Object::parse(&self.kind, json.get().as_bytes())
+            .inspect_err(|error| tracing::warn!(kind = %self.kind, %error, "skipping an object that cannot be read"))
+            .ok()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Discovery {
+    api_versions: Mutex<HashMap<String, Answer>>,
+}
+
+struct Answer {
+    at: Instant,
+    resources: Vec<Arc<Resource>>,
+}
+
+impl Discovery {
+    pub async fn resolve(&self, client: &Client, kind: &Kind) -> Result<Arc<Resource>, Error> {
+        let find = |answer: &Answer| answer.resources.iter().find(|resource| resource.kind.kind == kind.kind).cloned();
+        if let Some(answer) = self.api_versions.lock().get(&kind.api_version) {
+            match find(answer) {
+                Some(resource) if answer.at.elapsed() < FRESH_IF_FOUND => return Ok(resource),
+                None if answer.at.elapsed() < FRESH_IF_MISSING && kind.check().is_ok() => {
+                    return Err(Error::not_served(kind));
+                }
+                _ => {}
+            }
+        }
+
+        kind.check().map_err(Error::bad_request)?;
+        let fetched = fetch(client, &kind.api_version).await;
+        let mut api_versions = self.api_versions.lock();
+        let resources = match fetched {
+            Ok(resources) => resources,
+            // An old answer beats none: it lets cached reads go on through an outage.
+            Err(error) => {
+                let Some(answer) = api_versions.get_mut(&kind.api_version) else { return Err(error) };
+                let resource = find(answer).ok_or(error)?;
+                answer.at = Instant::now();
+                return Ok(resource);
+            }
+        };
+        if api_versions.len() >= MAX_API_VERSIONS {
+            api_versions.retain(|_, answer| !answer.resources.is_empty());
+        }
+        let answer = Answer { at: Instant::now(), resources };
+        let found = find(&answer);
+        api_versions.insert(kind.api_version.clone(), answer);
+        found.ok_or_else(|| Error::not_served(kind))
+    }
+
+    pub fn forget(&self, api_version: &str) {
+        self.api_versions.lock().remove(api_version);
+    }
+}
+
+async fn fetch(client: &Client, api_version: &str) -> Result<Vec<Arc<Resource>>, Error> {
+    let reply = match client.send(&Request::get(api_path(api_version))).await {
+        Err(error) if error.code == 404 => return Ok(Vec::new()),
+        reply => reply?,
+    };
+    let list: APIResourceList = serde_json::from_slice(&reply).map_err(|_| {
+        Error::unanswered(format_args!("{} sent malformed discovery for {api_version}", client.server()))
+    })?;
+    let resources = list.resources.iter().filter(|entry| !entry.name.contains('/')).map(|entry| {
+        let subresources =
+            list.resources.iter().filter_map(|sub| sub.name.strip_prefix(&entry.name)?.strip_prefix('/'));
+        Resource {
+            kind: Kind::new(api_version, &entry.kind),
+            plural: entry.name.clone(),
+            namespaced: entry.namespaced,
+            verbs: entry.verbs.clone(),
+            subresources: subresources.map(str::to_owned).collect(),
+        }
+    });
+    Ok(resources.filter(|resource| resource.kind.check().is_ok()).map(Arc::new).collect())
+}
+
+#[cfg(test)]
+impl Resource {
+    pub fn config_maps() -> Self {
+        let (verbs, subresources) = Default::default();
+        Self { kind: Kind::new("v1", "ConfigMap"), plural: "configmaps".into(), namespaced: true, verbs, subresources }
+    }
+}

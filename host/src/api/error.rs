@@ -1,0 +1,76 @@
+//! Why a request failed, in the terms of a Kubernetes Status.
+
+use std::fmt::Display;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::model::Kind;
+
+/// A Status from the API server, or the host's own refusal in the same terms.
+#[derive(Clone, Debug, Default, Deserialize, thiserror::Error)]
+#[serde(default)]
+#[error("{message}")]
+pub(crate) struct Error {
+    /// 0 if no server answered.
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+    pub details: Option<Box<RawValue>>,
+}
+
+const KIND_NOT_SERVED: &str = "KindNotServed";
+
+impl Error {
+    pub fn new(code: u16, reason: &str, message: impl Display) -> Self {
+        Self { code, reason: reason.to_owned(), message: format!("{message:#}"), details: None }
+    }
+
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub fn forbidden(message: impl Display) -> Self {
+        Self::new(403, "Forbidden", message)
+    }
+
+    pub fn too_large(message: impl Display) -> Self {
+        Self::new(413, "RequestEntityTooLarge", message)
+    }
+
+    pub fn not_served(kind: &Kind) -> Self {
+        Self::new(404, KIND_NOT_SERVED, format_args!("the cluster does not serve {kind}; install its CRD"))
+    }
+
+    /// No usable answer came.
+    pub fn unanswered(message: impl Display) -> Self {
+        Self::new(0, "Unreachable", message)
+    }
+
+    /// A body that is no Status is left out: it may come from a proxy, and hold anything.
+    pub fn from_reply(code: http::StatusCode, body: &[u8]) -> Self {
+        match serde_json::from_slice::<Self>(body) {
+            Ok(status) if !status.message.is_empty() => Self { code: code.as_u16(), ..status },
+            _ => Self::new(code.as_u16(), "Unknown", format_args!("the API server answered {code}")),
+        }
+    }
+
+    pub fn is_not_served(&self) -> bool {
+        self.reason == KIND_NOT_SERVED
+    }
+
+    /// A 404 for a path that has no handler names no object.
+    pub fn is_unknown_path(&self) -> bool {
+        self.code == 404 && !self.details.as_ref().is_some_and(|details| details.get().contains("\"name\""))
+    }
+
+    /// Whether a write that failed like this may have been stored all the same.
+    pub fn is_inconclusive(&self) -> bool {
+        self.code == 0 || self.code >= 500
+    }
+
+    /// Whether the resourceVersion that was asked for is of no use any more.
+    pub fn needs_relist(&self) -> bool {
+        self.code == 410 || self.message.contains("Too large resource version")
+    }
+}

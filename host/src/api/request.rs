@@ -1,0 +1,147 @@
+//! Builds requests in which a name can only ever be a name.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{Error, Resource};
+use crate::model::{Query, check_segment};
+
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const JSON: &str = "application/json";
+
+/// How a patch is to be read.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum PatchType {
+    Merge,
+    Json,
+    Strategic,
+    Apply,
+}
+
+/// A request that can be sent more than once.
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(super) method: Method,
+    path: String,
+    query: Vec<(&'static str, String)>,
+    accept: &'static str,
+    content_type: &'static str,
+    body: Bytes,
+}
+
+impl Request {
+    /// A GET of a path that the host itself spelled.
+    pub fn get(path: impl Into<String>) -> Self {
+        let (query, body) = Default::default();
+        Self { method: Method::GET, path: path.into(), query, accept: JSON, content_type: JSON, body }
+    }
+
+    /// A GET of a collection, an object or a subresource.
+    pub fn to(
+        resource: &Resource,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        subresource: Option<&str>,
+    ) -> Result<Self, Error> {
+        let mut path = api_path(&resource.kind.api_version);
+        let namespace = resource.scope(namespace);
+        let segments = [
+            ("path", namespace.map(|_| "namespaces")),
+            ("namespace", namespace),
+            ("resource", Some(resource.plural.as_str())),
+            ("name", name),
+            ("subresource", subresource),
+        ];
+        for (what, segment) in segments {
+            if let Some(segment) = segment {
+                check_segment(what, segment).map_err(Error::bad_request)?;
+                path.push('/');
+                path.extend(utf8_percent_encode(segment, SEGMENT));
+            }
+        }
+        Ok(Self::get(path))
+    }
+
+    /// A list, or the start of a watch.
+    pub fn select(resource: &Resource, query: &Query) -> Result<Self, Error> {
+        Ok(Self::to(resource, query.namespace.as_deref(), None, None)?
+            .param_if("labelSelector", Some(&query.labels).filter(|labels| !labels.is_empty()))
+            .param_if("fieldSelector", Some(&query.fields).filter(|fields| !fields.is_empty())))
+    }
+
+    pub fn param(mut self, name: &'static str, value: impl Display) -> Self {
+        self.query.push((name, value.to_string()));
+        self
+    }
+
+    pub fn param_if(self, name: &'static str, value: Option<impl Display>) -> Self {
+        value.into_iter().fold(self, |request, value| request.param(name, value))
+    }
+
+    /// Asks for the metadata alone of one object, or of each object in a watch.
+    pub fn metadata_only(self, only: bool) -> Self {
+        let accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+        if only { Self { accept, ..self } } else { self }
+    }
+
+    /// Asks for the metadata alone of each object in a list.
+    pub fn metadata_list_only(self, only: bool) -> Self {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        if only { Self { accept, ..self } } else { self }
+    }
+
+    pub fn with_body(self, method: Method, body: impl Into<Bytes>) -> Self {
+        Self { method, body: body.into(), ..self }
+    }
+
+    pub fn with_patch(self, how: PatchType, patch: impl Into<Bytes>) -> Self {
+        let content_type = match how {
+            PatchType::Merge => "application/merge-patch+json",
+            PatchType::Json => "application/json-patch+json",
+            PatchType::Strategic => "application/strategic-merge-patch+json",
+            PatchType::Apply => "application/apply-patch+yaml",
+        };
+        Self { content_type, ..self.with_body(Method::PATCH, patch) }
+    }
+
+    pub(super) fn to_http(&self) -> Result<http::Request<kube::client::Body>, Error> {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
+        let separator = if query.is_empty() { "" } else { "?" };
+        http::Request::builder()
+            .method(&self.method)
+            .uri(format!("{}{separator}{query}", self.path))
+            .header(http::header::ACCEPT, self.accept)
+            .header(http::header::CONTENT_TYPE, self.content_type)
+            .header(http::header::USER_AGENT, concat!("kubegraft/", env!("CARGO_PKG_VERSION")))
+            .body(self.body.clone().into())
+            .map_err(Error::bad_request)
+    }
+}
+
+/// Where a checked API version is served.
+pub(super) fn api_path(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_parameters_stay_text() {
+        let request = Request::to(&Resource::config_maps(), Some("a"), Some("b:c d?e#f"), None).unwrap();
+        let uri = request.param("continue", "x&watch=1").to_http().unwrap().uri().to_string();
+        assert_eq!(uri, "/api/v1/namespaces/a/configmaps/b%3Ac%20d%3Fe%23f?continue=x%26watch%3D1");
+    }
+
+    #[test]
+    fn no_part_of_a_path_can_climb() {
+        for (namespace, name, subresource) in [("..", "a", "status"), ("a", "../secrets", "status"), ("a", "a", "..")] {
+            let refused = Request::to(&Resource::config_maps(), Some(namespace), Some(name), Some(subresource));
+            assert_eq!(refused.err().unwrap().code, 400);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Lists and watches, for as long as anyone holds the watch.
+//!
+//! kube's own watcher is not used: it parses every object, fails a whole list on one bad item,
+//! reports no delete that happened during a gap, and relists only on an in-stream 410.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    frames::Frames,
+    watch::{Health, Served, Shared},
+};
+use crate::{
+    api::{Error, Request},
+    model::Query,
+    pace::Backoff,
+};
+
+const PAGE_SIZE: usize = 500;
+const RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
+/// Asking discovery is cheap, and someone is probably waiting for the CRD to be noticed.
+const LONGEST_WAIT_FOR_KIND: Duration = Duration::from_secs(5);
+/// Bookmarks come each minute, so a longer silence means a dead connection.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+/// A watch that lasted this long worked, however it ended.
+const STEADY_AFTER: Duration = Duration::from_secs(5);
+
+/// Where the next watch request starts.
+struct Position {
+    served: Arc<Served>,
+    version: String,
+}
+
+pub(super) async fn run(watch: Arc<Shared>) {
+    let mut position = None;
+    let mut failures = 0;
+    loop {
+        let result = match &mut position {
+            None => match list(&watch).await {
+                Ok(listed) => {
+                    position = Some(listed);
+                    continue;
+                }
+                Err(error) => Err(error),
+            },
+            Some(position) => follow(&watch, position, &mut failures).await,
+        };
+
+        let mut delay = RETRY.jittered(failures);
+        match result {
+            Ok(()) if failures == 0 => delay = Duration::ZERO,
+            Ok(()) => {}
+            Err(error) if error.needs_relist() => {
+                position = None;
+                watch.health.send_replace(Health::Listing);
+            }
+            Err(error) => {
+                tracing::debug!(kind = %watch.scope.kind, %error, "a watch failed");
+                if error.is_not_served() {
+                    position = None;
+                    delay = delay.min(LONGEST_WAIT_FOR_KIND);
+                    watch.update(|store, events| store.replace(BTreeMap::new(), events));
+                    watch.served.write().take();
+                }
+                watch.health.send_replace(Health::Failing(error));
+            }
+        }
+        failures = failures.saturating_add(1);
+        sleep(delay).await;
+    }
+}
+
+async fn list(watch: &Shared) -> Result<Position, Error> {
+    let resource = watch.client.resolve(&watch.scope.kind).await?;
+    let namespace = resource.scope(watch.scope.query.namespace.as_deref()).map(str::to_owned);
+    let query = Query { namespace, ..watch.scope.query.clone() };
+    let first =
+        Request::select(&resource, &query)?.metadata_list_only(watch.scope.metadata_only).param("limit", PAGE_SIZE);
+
+    let started = Instant::now();
+    let mut listed = BTreeMap::new();
+    let mut next = None;
+    let version = loop {
+        let page = watch.client.list(&resource, &first.clone().param_if("continue", next)).await?;
+        let store = watch.store.read();
+        for object in page.items {
+            // Reusing what is unchanged keeps a relist from holding two copies of everything.
+            let held = store.get(&object.key).filter(|held| held.is_same_version(&object)).cloned();
+            let object = held.unwrap_or_else(|| Arc::new(object));
+            listed.insert(object.key.clone(), object);
+        }
+        next = page.next;
+        if next.is_none() {
+            break page.version;
+        }
+    };
+
+    let served = Arc::new(Served { resource, query });
+    *watch.served.write() = Some(served.clone());
+    watch.update(|store, events| {
+        store.replace(listed, events);
+        store.version = version.parse().unwrap_or(0);
+        store.listed_at = Some(started);
+    });
+    Ok(Position { served, version })
+}
+
+/// Follows one watch request to its end.
+async fn follow(watch: &Shared, position: &mut Position, failures: &mut u32) -> Result<(), Error> {
+    let request = Request::select(&position.served.resource, &position.served.query)?
+        .metadata_only(watch.scope.metadata_only)
+        .param("watch", true)
+        .param("allowWatchBookmarks", true)
+        .param("resourceVersion", &position.version)
+        .param("timeoutSeconds", fastrand::u32(1800..3600));
+    let mut body = watch.client.stream(&position.served.resource, &request).await?;
+    // Not after the list: with the right to list but not to watch, the store would never change.
+    watch.health.send_replace(Health::Synced);
+
+    let opened = Instant::now();
+    let mut frames = Frames::default();
+    let read = async {
+        // However the stream ends, the next request shows whether anything is wrong.
+        while let Ok(Some(Ok(chunk))) = timeout(LONGEST_SILENCE, body.frame()).await {
+            frames.push(chunk.data_ref().map_or(&[], |data| data));
+            while let Some(frame) = frames.pop().map_err(|_| unreadable())? {
+                apply(watch, position, &frame)?;
+            }
+        }
+        Ok(())
+    };
+    let result = read.await;
+    if opened.elapsed() >= STEADY_AFTER {
+        *failures = 0;
+    }
+    result
+}
+
+fn apply(watch: &Shared, position: &mut Position, frame: &[u8]) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Frame<'a> {
+        #[serde(rename = "type")]
+        change: Change,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+
+    #[derive(Deserialize, PartialEq)]
+    #[serde(rename_all = "UPPERCASE")]
+    enum Change {
+        Added,
+        Modified,
+        Deleted,
+        Bookmark,
+        Error,
+    }
+
+    let Frame { change, object } = serde_json::from_slice(frame).map_err(|_| unreadable())?;
+    if change == Change::Error {
+        return Err(serde_json::from_str(object.get()).unwrap_or_else(|_| unreadable()));
+    }
+    let Some(object) = position.served.resource.parse_or_report(object) else { return Ok(()) };
+    if let Some(version) = object.version {
+        position.version = version.to_string();
+    }
+    watch.update(|store, events| {
+        store.version = store.version.max(object.version.unwrap_or(0));
+        match change {
+            Change::Added | Change::Modified => store.put(Arc::new(object), events),
+            Change::Deleted => store.remove(Arc::new(object), events),
+            Change::Bookmark | Change::Error => {}
+        }
+    });
+    Ok(())
+}
+
+/// Resuming would meet the same frame again, so this asks for a relist.
+fn unreadable() -> Error {
+    Error::new(410, "Gone", "the watch sent something that is not an event")
+}

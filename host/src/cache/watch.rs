@@ -1,0 +1,150 @@
+//! One shared watch: its objects, its health and its subscribers.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::store::Store;
+use crate::{
+    api::{self, Client, Resource, Topic},
+    model::{Event, Key, Kind, Object, Query},
+};
+
+/// What a watch follows.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub(crate) struct Scope {
+    pub kind: Kind,
+    pub query: Query,
+    pub metadata_only: bool,
+}
+
+/// Whether a watch can be believed.
+#[derive(Clone, Debug)]
+pub(crate) enum Health {
+    Listing,
+    Synced,
+    /// It keeps trying by itself.
+    Failing(api::Error),
+}
+
+/// A running watch.
+pub(crate) struct Watch {
+    pub(super) shared: Arc<Shared>,
+    _reflector: AbortOnDropHandle<()>,
+}
+
+/// What the reflector writes and everyone else reads.
+pub(super) struct Shared {
+    pub client: Client,
+    pub scope: Scope,
+    pub store: RwLock<Store>,
+    /// Of the last list; none while the cluster does not serve the kind.
+    pub served: RwLock<Option<Arc<Served>>>,
+    pub health: watch::Sender<Health>,
+    /// Notified after each change to the store.
+    pub progress: Notify,
+    subscribers: RwLock<Vec<Subscriber>>,
+}
+
+type Subscriber = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// A scope, once discovery has said whether its namespace means anything.
+pub(super) struct Served {
+    pub resource: Arc<Resource>,
+    pub query: Query,
+}
+
+impl Shared {
+    /// Changes the store, and only then tells subscribers, so that whoever they wake sees the change.
+    pub fn update(&self, change: impl FnOnce(&mut Store, &mut Vec<Event>)) {
+        let mut events = Vec::new();
+        change(&mut self.store.write(), &mut events);
+        self.progress.notify_waiters();
+        for subscriber in self.subscribers.read().iter() {
+            events.iter().for_each(&**subscriber);
+        }
+    }
+}
+
+impl Watch {
+    pub(super) fn start<F>(client: Client, scope: Scope, reflector: impl FnOnce(Arc<Shared>) -> F) -> Arc<Self>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (store, served, progress, subscribers) = Default::default();
+        let health = watch::Sender::new(Health::Listing);
+        let shared = Arc::new(Shared { client, scope, store, served, health, progress, subscribers });
+        Arc::new(Self { _reflector: AbortOnDropHandle::new(tokio::spawn(reflector(shared.clone()))), shared })
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.shared.scope
+    }
+
+    pub fn topic(&self) -> Topic {
+        self.shared.client.topic(&self.scope().kind)
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.shared.health.subscribe()
+    }
+
+    /// None before the first list, and while the cluster does not serve the kind.
+    pub fn resource(&self) -> Option<Arc<Resource>> {
+        self.shared.served.read().as_ref().map(|served| served.resource.clone())
+    }
+
+    /// Calls `subscriber` for each later event. It must be quick, as the watch waits for it.
+    pub fn subscribe(self: &Arc<Self>, subscriber: impl Fn(&Event) + Send + Sync + 'static) -> Subscription {
+        let subscriber: Subscriber = Arc::new(subscriber);
+        self.shared.subscribers.write().push(subscriber.clone());
+        Subscription { watch: self.clone(), subscriber }
+    }
+
+    /// Everything in the store, believable or not.
+    pub fn snapshot(&self) -> Vec<Arc<Object>> {
+        self.shared.store.read().select(&Query::default())
+    }
+
+    /// Whether [`Self::get`] might have an answer for this key.
+    pub fn may_hold(&self, key: &Key) -> bool {
+        self.synced().is_some_and(|served| served.query.may_contain(key))
+    }
+
+    /// Whether [`Self::list`] would have an answer.
+    pub fn covers(&self, query: &Query) -> bool {
+        self.synced().is_some_and(|served| served.query.includes(query))
+    }
+
+    /// The object or its absence; none if this watch cannot tell. Behind a selector, a miss may
+    /// only mean that the object isn't selected.
+    pub fn get(&self, key: &Key) -> Option<Option<Arc<Object>>> {
+        let served = self.synced()?;
+        let found = self.shared.store.read().get(key).cloned();
+        (found.is_some() || served.query.must_contain(key)).then_some(found)
+    }
+
+    /// The matching objects in key order; none if this watch cannot tell.
+    pub fn list(&self, query: &Query) -> Option<Vec<Arc<Object>>> {
+        self.covers(query).then(|| self.shared.store.read().select(query))
+    }
+
+    fn synced(&self) -> Option<Arc<Served>> {
+        let synced = matches!(*self.shared.health.borrow(), Health::Synced);
+        synced.then(|| self.shared.served.read().clone())?
+    }
+}
+
+/// Ends when dropped.
+pub(crate) struct Subscription {
+    watch: Arc<Watch>,
+    subscriber: Subscriber,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.watch.shared.subscribers.write().retain(|other| !Arc::ptr_eq(other, &self.subscriber));
+    }
+}

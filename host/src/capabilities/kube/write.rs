@@ -1,0 +1,233 @@
+//! Creates, updates, patches and deletes.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Cluster, Operation, options};
+use crate::{
+    api::{Error, PatchType, Request},
+    cache::Target,
+    capabilities::{Call, Purpose},
+    interface::{Size, Verb},
+    model::{Key, Kind, Object},
+};
+
+/// The API server's own limit.
+const MAX_BODY: Size = Size(3 << 20);
+/// A queue remembers no more than this.
+const MAX_CHANGES: usize = 256;
+
+/// The parts of a body or a reply that say what it is.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Head {
+    api_version: String,
+    kind: String,
+    metadata: Names,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Names {
+    namespace: Option<String>,
+    name: Option<String>,
+    uid: Option<String>,
+    deletion_timestamp: Option<String>,
+}
+
+impl Head {
+    /// The error quotes nothing, as the body may be a Secret.
+    fn of(body: &[u8]) -> Result<Self, Error> {
+        check_size(body)?;
+        let head: Self = serde_json::from_slice(body).map_err(|error| {
+            Error::bad_request(format_args!(
+                "the object is malformed at line {}, column {}",
+                error.line(),
+                error.column()
+            ))
+        })?;
+        if head.api_version.is_empty() || head.kind.is_empty() {
+            return Err(Error::bad_request("the object needs an apiVersion and a kind"));
+        }
+        Ok(head)
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.metadata.name.as_deref().filter(|name| !name.is_empty())
+    }
+}
+
+fn check_size(body: &[u8]) -> Result<(), Error> {
+    if body.len() as u64 > MAX_BODY.0 {
+        return Err(Error::too_large(format_args!(
+            "the body is {} bytes long, and the limit is {MAX_BODY}",
+            body.len()
+        )));
+    }
+    Ok(())
+}
+
+impl Call {
+    pub async fn create(&mut self, cluster: &Cluster, object: Vec<u8>, json: Option<&[u8]>) -> Result<Vec<u8>, Error> {
+        let head = Head::of(&object)?;
+        let operation = self.begin_write(cluster, Kind::new(&head.api_version, &head.kind), json, Verb::Create).await?;
+        let namespace = operation.required_namespace(head.metadata.namespace.as_deref())?;
+        let (target, name) = match (head.name(), &operation.options.subresource) {
+            (None, None) => (Target::Unnamed(namespace.map(Into::into)), None),
+            (name, subresource) => {
+                let name = name.unwrap_or_default();
+                (Target::Object(operation.key(namespace, name)?), subresource.as_ref().map(|_| name))
+            }
+        };
+        operation.authorize(Verb::Create, namespace, name)?;
+        let request = operation.request(namespace, name)?.with_body(Method::POST, object);
+        self.send(&operation, Verb::Create, target, &request).await
+    }
+
+    pub async fn update(&mut self, cluster: &Cluster, object: Vec<u8>, json: Option<&[u8]>) -> Result<Vec<u8>, Error> {
+        let head = Head::of(&object)?;
+        let operation = self.begin_write(cluster, Kind::new(&head.api_version, &head.kind), json, Verb::Update).await?;
+        let key = operation.key(head.metadata.namespace.as_deref(), head.name().unwrap_or_default())?;
+        operation.authorize(Verb::Update, key.namespace.as_deref(), Some(&key.name))?;
+        operation.authorize_upsert(&key, &head)?;
+        let request = operation.request(key.namespace.as_deref(), Some(&key.name))?.with_body(Method::PUT, object);
+        self.send(&operation, Verb::Update, Target::Object(key), &request).await
+    }
+
+    pub async fn patch(
+        &mut self,
+        cluster: &Cluster,
+        kind: Kind,
+        (namespace, name): (Option<&str>, &str),
+        how: PatchType,
+        patch: Vec<u8>,
+        json: Option<&[u8]>,
+    ) -> Result<Vec<u8>, Error> {
+        check_size(&patch)?;
+        let operation = self.begin_write(cluster, kind, json, Verb::Patch).await?;
+        let key = operation.key(namespace, name)?;
+        operation.authorize(Verb::Patch, key.namespace.as_deref(), Some(name))?;
+        if how == PatchType::Apply {
+            operation.authorize_upsert(&key, &Head::of(&patch)?)?;
+        }
+        let request = operation.request(key.namespace.as_deref(), Some(name))?;
+        let request = request.param_if("force", operation.options.force.then_some(true)).with_patch(how, patch);
+        self.send(&operation, Verb::Patch, Target::Object(key), &request).await
+    }
+
+    pub async fn delete(
+        &mut self,
+        cluster: &Cluster,
+        kind: Kind,
+        namespace: Option<&str>,
+        name: &str,
+        json: Option<&[u8]>,
+    ) -> Result<Vec<u8>, Error> {
+        let operation = self.begin_write(cluster, kind, json, Verb::Delete).await?;
+        let key = operation.key(namespace, name)?;
+        operation.authorize(Verb::Delete, key.namespace.as_deref(), Some(name))?;
+        let options = &operation.options;
+        // With a body, the API server ignores the query string, dryRun included.
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "dryRun": options.dry_run.then_some(["All"]),
+            "gracePeriodSeconds": options.grace_period_seconds,
+            "preconditions": options.preconditions,
+            "propagationPolicy": options.propagation_policy,
+        });
+        let request = Request::to(&operation.resource, key.namespace.as_deref(), Some(name), None)?;
+        self.send(&operation, Verb::Delete, Target::Object(key), &request.with_body(Method::DELETE, body.to_string()))
+            .await
+    }
+
+    async fn begin_write<'a>(
+        &mut self,
+        cluster: &'a Cluster,
+        kind: Kind,
+        json: Option<&[u8]>,
+        verb: Verb,
+    ) -> Result<Operation<'a>, Error> {
+        if matches!(self.scope, Some((_, Purpose::Route))) {
+            return Err(Error::forbidden("`route` can only read; return a key, and write in `reconcile`"));
+        }
+        let options = options(json, verb)?;
+        let kind = options.parent.as_ref().map_or(kind, |parent| Kind::new(&parent.api_version, &parent.kind));
+        Operation::new(self.context()?.clone(), cluster, &kind, options).await
+    }
+
+    /// Sends a write, and leaves the mark that lets later reads see it.
+    async fn send(
+        &mut self,
+        operation: &Operation<'_>,
+        verb: Verb,
+        target: Target,
+        request: &Request,
+    ) -> Result<Vec<u8>, Error> {
+        let Operation { context, cluster, resource, options } = operation;
+        let pending = (!options.dry_run).then(|| context.belongings.writes.begin(operation.topic(), target));
+        let reply = match cluster.client.send_to(resource, request).await {
+            Ok(reply) => reply,
+            Err(error) => {
+                if let Some(pending) = pending.filter(|_| !error.is_inconclusive()) {
+                    pending.refused();
+                }
+                return Err(error);
+            }
+        };
+
+        let object = Object::parse(&resource.kind, &reply).map_err(|_| operation.malformed_reply())?;
+        let (removed, is_status) = match verb {
+            Verb::Delete => removed_uid(&reply, &object),
+            // Taking the last finalizer off is answered with the object as it was, old version and all.
+            _ => (object.is_departing.then(|| object.uid.to_string()), false),
+        };
+        if let Some(pending) = pending {
+            if self.changes.len() < MAX_CHANGES {
+                self.changes.push(removed.as_deref().map_or_else(|| object.change_id(), Object::removal_id));
+            }
+            match removed {
+                Some(uid) => pending.removed(&uid),
+                None => pending.stored(&object),
+            }
+        }
+        Ok(if operation.is_about_the_object() && !is_status { object.to_json(false) } else { reply.into() })
+    }
+}
+
+/// The UID that a delete removed at once, if it did, and whether its reply is a Status.
+fn removed_uid(reply: &[u8], object: &Object) -> (Option<String>, bool) {
+    #[derive(Deserialize)]
+    struct Status {
+        details: Names,
+    }
+
+    let head: Head = serde_json::from_slice(reply).unwrap_or_default();
+    if head.kind == "Status" && head.api_version == "v1" {
+        return (serde_json::from_slice::<Status>(reply).ok().and_then(|status| status.details.uid), true);
+    }
+    ((object.is_departing || head.metadata.deletion_timestamp.is_none()).then(|| object.uid.to_string()), false)
+}
+
+impl Operation<'_> {
+    /// An update or an apply can create its object, unless a UID ties it to an existing one. The API
+    /// server then checks `create` against the name, and so does this.
+    fn authorize_upsert(&self, key: &Key, head: &Head) -> Result<(), Error> {
+        if self.options.subresource.is_some() || head.metadata.uid.as_ref().is_some_and(|uid| !uid.is_empty()) {
+            return Ok(());
+        }
+        self.authorize(Verb::Create, key.namespace.as_deref(), Some(&key.name)).map_err(|error| Error {
+            message: format!("{error}, or send metadata.uid so that this write cannot create"),
+            ..error
+        })
+    }
+
+    fn request(&self, namespace: Option<&str>, name: Option<&str>) -> Result<Request, Error> {
+        let options = &self.options;
+        Ok(Request::to(&self.resource, namespace, name, options.subresource.as_deref())?
+            .param("fieldManager", options.field_manager.as_ref().unwrap_or(&self.context.plugin))
+            .param_if("fieldValidation", options.field_validation.map(|level| format!("{level:?}")))
+            .param_if("dryRun", options.dry_run.then_some("All")))
+    }
+}

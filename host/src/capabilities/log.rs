@@ -1,0 +1,63 @@
+//! A plugin's share of the log.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use tracing::Level;
+
+const MAX_LINES_PER_CALL: usize = 1000;
+const MAX_TEXT_BYTES: usize = 8 << 10;
+const MAX_FIELDS: usize = 32;
+const MAX_FIELD_BYTES: usize = 1 << 10;
+
+/// Logs for one call, within its limits. Clones count together.
+#[derive(Clone, Default)]
+pub(crate) struct Log {
+    lines: Arc<AtomicUsize>,
+}
+
+impl Log {
+    pub fn write(&self, level: Level, message: &str, fields: &[(String, String)]) {
+        if level > tracing::level_filters::LevelFilter::current() {
+            return;
+        }
+        match self.lines.fetch_add(1, Ordering::Relaxed) {
+            ..MAX_LINES_PER_CALL => {}
+            MAX_LINES_PER_CALL => {
+                return tracing::warn!("this call logged {MAX_LINES_PER_CALL} lines; the rest are dropped");
+            }
+            _ => return,
+        }
+        let message = clip(message, MAX_TEXT_BYTES);
+        let fields = fields.iter().take(MAX_FIELDS).map(|(key, value)| (clip(key, 128), clip(value, MAX_FIELD_BYTES)));
+        let fields: serde_json::Value = fields.collect();
+        let fields = fields.as_object().is_some_and(|fields| !fields.is_empty()).then(|| fields.to_string());
+        let fields = fields.as_deref();
+        match level {
+            Level::ERROR => tracing::error!(fields, "{message}"),
+            Level::WARN => tracing::warn!(fields, "{message}"),
+            Level::INFO => tracing::info!(fields, "{message}"),
+            _ => tracing::debug!(fields, "{message}"),
+        }
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.write(Level::WARN, message, &[]);
+    }
+}
+
+/// At most `limit` bytes of `text`, ending in an ellipsis if there was more.
+pub(crate) fn clip(text: &str, limit: usize) -> String {
+    if text.len() <= limit { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(limit - 3)]) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn clipping_keeps_characters_whole() {
+        assert_eq!(super::clip("ééé", 6), "ééé");
+        assert_eq!(super::clip("éééé", 6), "é...");
+    }
+}

@@ -1,0 +1,110 @@
+//! What a plugin can do, and the checks on doing it. Nothing here knows of Wasm.
+
+mod events;
+mod grants;
+mod kube;
+mod log;
+mod state;
+
+use std::sync::Arc;
+
+pub(crate) use events::{Recorder, Severity};
+pub use grants::Grants;
+pub use kube::Cluster;
+pub(crate) use log::{Log, clip};
+pub(crate) use state::State;
+
+use crate::{
+    api::{self, Client},
+    cache::{Watch, Writes},
+    interface::Manifest,
+    route::Tracker,
+    telemetry::DeclaredMetric,
+};
+
+/// What a plugin keeps across its revisions.
+pub(crate) struct Belongings {
+    pub state: State,
+    pub writes: Writes,
+    pub recorder: Recorder,
+}
+
+impl Belongings {
+    pub fn new() -> Self {
+        Self { state: State::default(), writes: Writes::default(), recorder: Recorder::start() }
+    }
+}
+
+/// What the calls of one revision can reach.
+pub(crate) struct Context {
+    pub plugin: String,
+    pub config: Vec<u8>,
+    pub namespace: String,
+    pub manifest: Manifest,
+    pub home: Client,
+    pub grants: Grants,
+    pub watches: Vec<Watched>,
+    pub metrics: Vec<Arc<DeclaredMetric>>,
+    pub belongings: Arc<Belongings>,
+}
+
+/// A watch that a revision holds.
+pub(crate) struct Watched {
+    pub watch: Arc<Watch>,
+    pub tracks_reads: bool,
+}
+
+/// Why the plugin is being called, which bounds what it may do.
+pub(crate) enum Purpose {
+    Start,
+    Route,
+    Reconcile(Tracker),
+}
+
+/// The host's side of one call into a plugin.
+pub(crate) struct Call {
+    pub log: Log,
+    /// None for `info` and `describe`.
+    scope: Option<(Arc<Context>, Purpose)>,
+    /// The change ids of the writes made so far.
+    changes: Vec<u64>,
+    lists: kube::OpenLists,
+}
+
+impl Call {
+    /// A call that can do nothing but log.
+    pub fn powerless() -> Self {
+        Self { log: Log::default(), scope: None, changes: Vec::new(), lists: kube::OpenLists::default() }
+    }
+
+    pub fn new(context: Arc<Context>, purpose: Purpose) -> Self {
+        Self { scope: Some((context, purpose)), ..Self::powerless() }
+    }
+
+    /// Ends the call, and returns the change ids of its writes.
+    pub fn finish(self, succeeded: bool) -> Vec<u64> {
+        if let Some((_, Purpose::Reconcile(tracker))) = self.scope
+            && succeeded
+        {
+            tracker.succeeded();
+        }
+        self.changes
+    }
+
+    pub fn context(&self) -> Result<&Arc<Context>, api::Error> {
+        let refusal = || api::Error::forbidden("`info` and `describe` can only log; do this in `start` or `reconcile`");
+        self.scope.as_ref().map(|(context, _)| context).ok_or_else(refusal)
+    }
+
+    /// A wrong measurement is logged and dropped: it is no reason to fail a reconcile.
+    pub fn measure(&self, name: &str, labels: &[(String, String)], value: f64) -> Result<(), api::Error> {
+        let measured = match self.context()?.metrics.iter().find(|declared| declared.metric.name == name) {
+            Some(declared) => declared.measure(labels, value),
+            None => Err(anyhow::anyhow!("add it to `metrics` in the manifest")),
+        };
+        if let Err(error) = measured {
+            self.log.warn(&format!("dropped a measurement of {:?}: {error}", clip(name, 100)));
+        }
+        Ok(())
+    }
+}

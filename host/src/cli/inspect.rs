@@ -1,0 +1,70 @@
+//! `kubegraft inspect`.
+
+use std::{
+    io::{ErrorKind, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use super::{SandboxFlags, prompt};
+use crate::source::{read_config, read_module};
+
+#[derive(Args)]
+pub(super) struct Inspect {
+    /// The plugin. It runs only to describe itself, and can reach nothing
+    #[arg(value_name = "FILE.wasm")]
+    file: PathBuf,
+    /// The config to describe it with, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The namespace that it would run in
+    #[arg(long, short, default_value = "default")]
+    namespace: String,
+    /// How to print it
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+    #[command(flatten)]
+    sandbox: SandboxFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+impl Inspect {
+    pub async fn execute(self) -> Result<()> {
+        // So that the message of a plugin that panics is seen.
+        crate::telemetry::init_logging(crate::telemetry::LogFormat::Text, tracing::Level::WARN);
+        let module = read_module(&self.sandbox.start(1)?, &self.file).await?;
+        let config = match &self.config {
+            Some(path) => read_config(path).await?,
+            None => Default::default(),
+        };
+        let described = module.describe(&config.into(), &self.namespace).await;
+        match (self.output, &described) {
+            (Output::Text, _) => print(&prompt::render(module.info(), module.digest(), described.as_ref().ok()))?,
+            (Output::Json, Ok(manifest)) => {
+                print(&format!(
+                    "{:#}\n",
+                    json!({"digest": module.digest(), "info": module.info(), "manifest": manifest})
+                ))?;
+            }
+            (Output::Json, Err(_)) => {}
+        }
+        let needs_config = self.config.is_none() && !module.info().config_keys().is_empty();
+        let hint = if needs_config { " without --config FILE" } else { "" };
+        described.map(drop).with_context(|| format!("cannot tell what {} asks for{hint}", self.file.display()))
+    }
+}
+
+/// A reader that stops early, as `head` does, is no error.
+fn print(text: &str) -> std::io::Result<()> {
+    std::io::stdout()
+        .write_all(text.as_bytes())
+        .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,112 @@
+//! What every long-running command sets up: logs, the host, its endpoints and its signals.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, builder::TypedValueParser};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::SandboxFlags;
+use crate::{
+    api::Client,
+    interface::Span,
+    plugin::Host,
+    sandbox::SandboxOptions,
+    telemetry::{self, LogFormat},
+};
+
+/// What a shell reports for a process that Ctrl-C ended.
+const INTERRUPTED: i32 = 130;
+
+#[derive(Args)]
+#[command(next_help_heading = "Host")]
+pub(super) struct ProcessFlags {
+    #[command(flatten)]
+    sandbox: SandboxFlags,
+    /// How many calls may run at once, over all plugins; one plugin gets at most half
+    #[arg(long, value_name = "N", default_value_t = SandboxOptions::default().max_calls, value_parser = clap::value_parser!(u32).range(16..=16384))]
+    max_calls: u32,
+    /// Where to serve /metrics, such as :8080; 0 is off
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    metrics_bind_address: String,
+    /// Where to serve /healthz and /readyz, such as :8081; 0 is off
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    health_probe_bind_address: String,
+    /// How to write the log, which goes to stderr
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// The least important lines to log
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = level_parser())]
+    log_level: tracing::Level,
+    /// How long calls in flight have to finish after SIGINT or SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "20s")]
+    shutdown_timeout: Span,
+}
+
+fn level_parser() -> impl TypedValueParser<Value = tracing::Level> {
+    clap::builder::PossibleValuesParser::new(["debug", "info", "warn", "error"]).try_map(|level| level.parse())
+}
+
+impl ProcessFlags {
+    /// Starts logging. The token is cancelled by the first SIGINT or SIGTERM; a second one exits.
+    pub fn begin(&self) -> Result<CancellationToken> {
+        telemetry::init_logging(self.log_format, self.log_level);
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let stop = CancellationToken::new();
+        let token = stop.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    _ = interrupt.recv() => {}
+                    _ = terminate.recv() => {}
+                }
+                if token.is_cancelled() {
+                    std::process::exit(INTERRUPTED);
+                }
+                tracing::info!("stopping");
+                token.cancel();
+            }
+        });
+        Ok(stop)
+    }
+
+    /// A host on a cluster that answers, with its endpoints being served.
+    pub async fn host(&self, home: Client) -> Result<Host> {
+        let version = home.version().await?;
+        tracing::info!(server = home.server(), version, "connected");
+        let host = Host::new(home, self.sandbox.start(self.max_calls)?);
+        if let Some(listener) = listen(&self.metrics_bind_address, "--metrics-bind-address").await? {
+            tracing::info!(address = %listener.local_addr()?, "serving metrics");
+            tokio::spawn(telemetry::serve_metrics(listener, host.metrics()));
+        }
+        if let Some(listener) = listen(&self.health_probe_bind_address, "--health-probe-bind-address").await? {
+            tracing::info!(address = %listener.local_addr()?, "serving probes");
+            tokio::spawn(telemetry::serve_probes(listener));
+        }
+        Ok(host)
+    }
+
+    pub fn grace(&self) -> Duration {
+        self.shutdown_timeout.0
+    }
+}
+
+/// As in controller-runtime, `0` is off and `:PORT` is every interface.
+async fn listen(address: &str, flag: &str) -> Result<Option<TcpListener>> {
+    let candidates = match address {
+        "0" => return Ok(None),
+        port if port.starts_with(':') => vec![format!("[::]{port}"), format!("0.0.0.0{port}")],
+        _ => vec![address.to_owned()],
+    };
+    let mut bound = Err(std::io::ErrorKind::InvalidInput.into());
+    for candidate in candidates {
+        if bound.is_err() {
+            bound = TcpListener::bind(candidate).await;
+        }
+    }
+    bound.map(Some).with_context(|| format!("cannot listen on {address:?}; give {flag} a free HOST:PORT, or 0"))
+}

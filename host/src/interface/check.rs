@@ -1,0 +1,218 @@
+//! What a manifest must satisfy beyond its shape.
+
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Controller, Limits, Manifest, Mapping, Metric, MetricKind, Rule, Size, Span, Watch, document};
+use crate::model::{Kind, check_segment};
+
+const VERSION: u32 = 1;
+const MAX_CONTROLLERS: usize = 32;
+const MAX_WATCHES: usize = 128;
+const MAX_WORKERS: usize = 64;
+const MAX_RULES: usize = 1024;
+const MAX_METRICS: usize = 64;
+const MAX_LABELS: usize = 16;
+const MAX_BUCKETS: usize = 64;
+const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
+const LONGEST_SPAN: Span = Span(Duration::from_secs(365 * 24 * 3600));
+/// All that a 32-bit guest can address.
+const LARGEST_SIZE: Size = Size(4 << 30);
+
+impl Manifest {
+    /// Parses and checks what `describe` returned.
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Versioned {
+            manifest_version: u32,
+        }
+
+        // Read alone first, so that a newer manifest isn't blamed for its newer keys.
+        let version = document::from_json::<Versioned>(json)?.manifest_version;
+        ensure!(version == VERSION, "manifestVersion is {version} and this host reads {VERSION}; upgrade kubegraft");
+        let manifest: Self = document::from_json(json)?;
+        manifest.check()?;
+        Ok(manifest)
+    }
+
+    /// Every watch of every controller.
+    pub fn watches(&self) -> impl Iterator<Item = &Watch> {
+        self.controllers.iter().flat_map(Controller::all_watches)
+    }
+
+    /// The names of the watches that the `route` export maps.
+    pub(crate) fn routed_watches(&self) -> impl Iterator<Item = &str> {
+        self.watches().filter_map(|watch| match &watch.map {
+            Some(Mapping::Router { name }) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        ensure!(!self.controllers.is_empty(), "controllers is empty; declare at least one");
+        at_most("controllers", self.controllers.len(), MAX_CONTROLLERS)?;
+        at_most("watches", self.watches().count(), MAX_WATCHES)?;
+        at_most("rules", self.rules.len(), MAX_RULES)?;
+        at_most("metrics", self.metrics.len(), MAX_METRICS)?;
+        distinct_names("controller", self.controllers.iter().map(|controller| controller.name.as_str()))?;
+        distinct_names("cluster", self.capabilities.clusters.iter().map(String::as_str))?;
+        distinct_names("router", self.routed_watches())?;
+        distinct_names("metric", self.metrics.iter().map(|metric| metric.name.as_str()))?;
+
+        each("controllers", &self.controllers, |controller| self.check_controller(controller))?;
+        each("rules", &self.rules, |rule| self.check_rule(rule))?;
+        each("finalizers", &self.finalizers, |finalizer| {
+            self.check_cluster(finalizer.cluster.as_deref())?;
+            Kind::new(&finalizer.api_version, &finalizer.kind).check().map_err(|problem| anyhow!(problem))
+        })?;
+        each("metrics", &self.metrics, check_metric)?;
+        check_limits(&self.limits).context("limits")
+    }
+
+    fn check_controller(&self, controller: &Controller) -> Result<()> {
+        ensure!((1..=MAX_WORKERS).contains(&controller.workers), "workers must be from 1 to {MAX_WORKERS}");
+        ensure!(
+            controller.resync.is_none_or(|period| period.0 >= SHORTEST_RESYNC && period <= LONGEST_SPAN),
+            "resync must be from {} to {LONGEST_SPAN}",
+            Span(SHORTEST_RESYNC)
+        );
+        let check_watch = |watch: &Watch| {
+            self.check_cluster(watch.cluster.as_deref())?;
+            watch.kind().check().map_err(|problem| anyhow!(problem))?;
+            check_namespace(watch.namespace.as_deref())?;
+            ensure!(
+                !matches!(watch.map, Some(Mapping::Owner { .. })) || watch.cluster == controller.primary.cluster,
+                "an owner reference cannot point into another cluster; map by label instead"
+            );
+            Ok(())
+        };
+        check_watch(&controller.primary).context("primary")?;
+        each("watches", &controller.watches, check_watch)
+    }
+
+    fn check_rule(&self, rule: &Rule) -> Result<()> {
+        self.check_cluster(rule.cluster.as_deref())?;
+        check_namespace(rule.namespace.as_deref())?;
+        ensure!(!rule.api_groups.is_empty(), "apiGroups is empty; the core group is \"\"");
+        ensure!(!rule.resources.is_empty() || !rule.kinds.is_empty(), "give `resources` or `kinds`");
+        ensure!(!rule.verbs.is_empty(), "verbs is empty");
+        Ok(())
+    }
+
+    fn check_cluster(&self, cluster: Option<&str>) -> Result<()> {
+        match cluster {
+            Some(name) if !self.capabilities.clusters.iter().any(|requested| requested == name) => {
+                bail!("cluster {name:?} is not requested; add it to capabilities.clusters")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_namespace(namespace: Option<&str>) -> Result<()> {
+    namespace.map_or(Ok(()), |namespace| check_segment("namespace", namespace).map_err(|problem| anyhow!(problem)))
+}
+
+fn check_metric(metric: &Metric) -> Result<()> {
+    for name in metric.labels.iter().chain([&metric.name]) {
+        ensure!(
+            name.starts_with(|c: char| c.is_ascii_lowercase()) && !name.contains(['-', '.']),
+            "{name:?} is no name for Prometheus; start with a letter, and use `_` between words"
+        );
+    }
+    for suffix in ["_total", "_sum", "_count", "_bucket"] {
+        ensure!(
+            !metric.name.ends_with(suffix),
+            "Prometheus adds `{suffix}` where it belongs; leave it out of the name"
+        );
+    }
+    distinct_names("label", metric.labels.iter().map(String::as_str))?;
+    ensure!(
+        !metric.labels.iter().any(|label| label == "plugin" || label == "le"),
+        "the host sets the labels `plugin` and `le`"
+    );
+    at_most("labels", metric.labels.len(), MAX_LABELS)?;
+    at_most("buckets", metric.buckets.len(), MAX_BUCKETS)?;
+    ensure!(metric.kind == MetricKind::Histogram || metric.buckets.is_empty(), "only a histogram has buckets");
+    ensure!(metric.buckets.is_sorted_by(|a, b| a < b), "buckets must ascend");
+    Ok(())
+}
+
+fn check_limits(limits: &Limits) -> Result<()> {
+    for (name, size) in [("memory", limits.memory), ("state", limits.state)] {
+        ensure!(size <= LARGEST_SIZE, "{name} must be at most {LARGEST_SIZE}");
+    }
+    for (name, span) in [("cpuTime", limits.cpu_time), ("timeout", limits.timeout)] {
+        ensure!(!span.0.is_zero() && span <= LONGEST_SPAN, "{name} must be above zero and at most {LONGEST_SPAN}");
+    }
+    Ok(())
+}
+
+fn each<T>(field: &str, items: &[T], check: impl Fn(&T) -> Result<()>) -> Result<()> {
+    items.iter().enumerate().try_for_each(|(index, item)| check(item).with_context(|| format!("{field}[{index}]")))
+}
+
+fn at_most(what: &str, count: usize, limit: usize) -> Result<()> {
+    ensure!(count <= limit, "there are {count} {what}, and the limit is {limit}");
+    Ok(())
+}
+
+fn distinct_names<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut seen = HashSet::new();
+    for name in names {
+        ensure!(
+            (1..=63).contains(&name.len())
+                && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_' | '.')),
+            "{name:?} is not a valid {what} name; use up to 63 lower-case letters, digits, `-`, `_` and `.`"
+        );
+        ensure!(seen.insert(name), "the {what} name {name:?} is used twice; rename one");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The error for a valid manifest in which `pointer`'s last member is set to `value`.
+    fn problem(pointer: &str, value: Value) -> String {
+        let primary = json!({"apiVersion": "v1", "kind": "ConfigMap"});
+        let mut manifest = json!({"manifestVersion": 1, "controllers": [{"name": "a", "primary": primary}]});
+        Manifest::parse(manifest.to_string().as_bytes()).unwrap();
+        let (parent, member) = pointer.rsplit_once('/').unwrap();
+        manifest.pointer_mut(parent).unwrap()[member] = value;
+        format!("{:#}", Manifest::parse(manifest.to_string().as_bytes()).unwrap_err())
+    }
+
+    #[test]
+    fn a_wrong_manifest_names_the_field_and_the_fix() {
+        assert_eq!(
+            problem("/controllers/0/primary/lableSelector", json!("a")),
+            "controllers[0].primary.lableSelector: unknown field `lableSelector`: did you mean `labelSelector`?"
+        );
+        assert_eq!(
+            problem("/controllers/0/primary/cluster", json!("edge")),
+            "controllers[0]: primary: cluster \"edge\" is not requested; add it to capabilities.clusters"
+        );
+        assert_eq!(
+            problem("/manifestVersion", json!(2)),
+            "manifestVersion is 2 and this host reads 1; upgrade kubegraft"
+        );
+        assert_eq!(problem("/controllers/0/workers", json!(0)), "controllers[0]: workers must be from 1 to 64");
+        assert_eq!(problem("/limits", json!({"memory": "5Gi"})), "limits: memory must be at most 4Gi");
+        assert_eq!(
+            problem("/metrics", json!([{"name": "a", "type": "gauge", "help": "", "labels": ["plugin"]}])),
+            "metrics[0]: the host sets the labels `plugin` and `le`"
+        );
+    }
+
+    #[test]
+    fn an_unknown_key_is_an_error_even_in_a_variant_that_has_none() {
+        let problem = problem("/controllers/0/primary/filters", json!([{"type": "generationChanged", "key": "a"}]));
+        assert!(problem.contains("unknown field `key`"), "{problem}");
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads JSON and YAML, with errors that say where the problem is and what might fix it.
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Parses a document that a plugin wrote.
+pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    let mut deserializer = serde_json::Deserializer::from_slice(json);
+    let parsed = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        let path = error.path().to_string();
+        let problem = error.into_inner().to_string();
+        // A position in generated JSON helps nobody who has the path.
+        let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem);
+        let problem = with_suggestion(problem).unwrap_or_else(|| problem.to_owned());
+        if path == "." { anyhow!(problem) } else { anyhow!("{path}: {problem}") }
+    })?;
+    deserializer.end()?;
+    Ok(parsed)
+}
+
+/// Rewrites serde's "unknown field `a`, expected one of `b`, `c`".
+fn with_suggestion(problem: &str) -> Option<String> {
+    let (unknown, expected) = problem.strip_prefix("unknown ")?.split_once(", expected ")?;
+    let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+    Some(format!("unknown {unknown}{}", suggest(unknown.split('`').nth(1)?, &known)))
+}
+
+/// The end of a sentence about an unknown name: the nearest known one, or else all of them.
+pub(crate) fn suggest(unknown: &str, known: &[&str]) -> String {
+    let distance = |name: &str| strsim::damerau_levenshtein(&unknown.to_lowercase(), &name.to_lowercase());
+    let nearest = known.iter().filter(|name| name.len().abs_diff(unknown.len()) <= 4).min_by_key(|name| distance(name));
+    match nearest {
+        Some(name) if distance(name) <= name.len().div_ceil(3) => format!(": did you mean `{name}`?"),
+        _ if known.is_empty() => ": none is expected here, so remove it".to_owned(),
+        _ => format!(": use one of `{}`", known.join("`, `")),
+    }
+}
+
+/// Parses YAML or JSON into its non-empty documents. An error quotes no line, which may be secret.
+pub(crate) fn from_yaml(text: &[u8]) -> Result<Vec<Value>> {
+    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&decode(text)?, options)
+        .map_err(|error| anyhow!("not valid YAML or JSON: {error}"))?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes, without the byte order mark.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
+    };
+    text.ok_or_else(|| anyhow!("not valid text; save it as UTF-8"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn files_read_the_same_however_they_were_saved() {
+        let clean = "host: no\nport: 9007199254740993\n";
+        let utf16 = [0xfeff].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+        for saved in [
+            clean.into(),
+            format!("\u{feff}{clean}").into_bytes(),
+            clean.replace('\n', "\r\n").into_bytes(),
+            format!("# note\n---\n{clean}---\n").into_bytes(),
+            b"{\n\t\"host\": \"no\",\n\t\"port\": 9007199254740993\n}".to_vec(),
+            utf16,
+        ] {
+            assert_eq!(from_yaml(&saved).unwrap(), [json!({"host": "no", "port": 9007199254740993_u64})]);
+        }
+    }
+
+    #[test]
+    fn a_yaml_error_gives_the_line_and_not_its_text() {
+        let error = from_yaml(b"a: 1\ntoken: [hunter2\n").unwrap_err().to_string();
+        assert!(error.contains("line ") && !error.contains("hunter2"), "{error}");
+    }
+}

@@ -1,0 +1,25 @@
+//! The JSON documents that cross the plugin interface. Their schemas in `wit/schemas/` are generated
+//! from these types.
+
+mod check;
+pub(crate) mod document;
+mod info;
+mod limits;
+mod manifest;
+mod options;
+mod rule;
+mod watch;
+
+pub use info::Info;
+pub use limits::{Limits, Size, Span};
+pub use manifest::{Capabilities, Controller, Finalizer, Manifest, Metric, MetricKind};
+pub(crate) use options::Options;
+pub(crate) use rule::Access;
+pub use rule::{Rule, Verb};
+pub use watch::{Filter, Mapping, Watch};
+
+pub use crate::model::{FieldSelector, LabelSelector};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,5 @@
+//! The `kubegraft` command.
+
+fn main() -> std::process::ExitCode {
+    kubegraft::cli::main()
+}

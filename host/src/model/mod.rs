@@ -1,0 +1,38 @@
+//! The vocabulary that every other part shares: objects, their names, and ways to select them.
+
+mod key;
+mod object;
+mod query;
+mod selector;
+
+pub(crate) use key::{Key, Kind, check_segment};
+pub(crate) use object::{Event, Object};
+pub(crate) use query::Query;
+pub use selector::{FieldSelector, LabelSelector};
+
+/// Stands in for a value in an index, where a collision would cost no more than a spare reconcile.
+pub(crate) fn fingerprint(value: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// The conversions that `#[serde(try_from = "String", into = "String")]` needs.
+macro_rules! serialized_as_text {
+    ($type:ty) => {
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> String {
+                value.to_string()
+            }
+        }
+    };
+}
+pub(crate) use serialized_as_text;

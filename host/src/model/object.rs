@@ -1,0 +1,315 @@
+//! An object as the host holds it: JSON bytes, and the few facts that it routes by.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Range, sync::Arc};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+
+use super::{Key, Kind, fingerprint};
+
+/// One version of one object.
+pub(crate) struct Object {
+    pub key: Key,
+    pub uid: Box<str>,
+    /// The resourceVersion. Kubernetes orders them as integers within a resource; an aggregated
+    /// API that uses something else gets none, and is never taken to be up to date.
+    pub version: Option<u64>,
+    pub generation: i64,
+    pub owners: Box<[Owner]>,
+    /// Being deleted, with nothing left to hold it.
+    pub is_departing: bool,
+    labels: Box<[(Box<str>, Box<str>)]>,
+    /// `apiVersion`, `kind` and `metadata` come first, and end at `metadata_end`.
+    json: Box<[u8]>,
+    metadata_end: usize,
+    annotations: Range<usize>,
+}
+
+/// An owner reference.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Owner {
+    api_version: Box<str>,
+    kind: Box<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    #[serde(default)]
+    pub controller: bool,
+}
+
+impl Owner {
+    /// A reference to any version of a kind refers to its objects.
+    pub fn is(&self, kind: &Kind) -> bool {
+        *self.kind == kind.kind && self.api_version.split_once('/').map_or("", |(group, _)| group) == kind.group()
+    }
+}
+
+/// Says where JSON is wrong without quoting it, as it may be a Secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is malformed")]
+pub(crate) struct Malformed(&'static str);
+
+impl Object {
+    /// Keeps everything but `managedFields` byte for byte, so depth and number size don't matter.
+    /// `apiVersion` and `kind` are set from `kind`, because list items lack them and metadata-only
+    /// replies give others.
+    pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, Malformed> {
+        let top: Members = serde_json::from_slice(json).map_err(|_| Malformed("the object"))?;
+        let metadata = top.get::<Members>("metadata")?.ok_or(Malformed("metadata"))?;
+
+        let mut out = Vec::with_capacity(json.len() + 64);
+        // A checked kind needs no escaping.
+        for part in [r#"{"apiVersion":""#, &kind.api_version, r#"","kind":""#, &kind.kind, r#"","metadata":{"#] {
+            out.extend_from_slice(part.as_bytes());
+        }
+        let mut annotations = 0..0;
+        for (name, value) in metadata.0.iter().filter(|(name, _)| name != "managedFields") {
+            push_member(&mut out, name, value);
+            if name == "annotations" {
+                annotations = out.len() - value.get().len()..out.len();
+            }
+        }
+        out.push(b'}');
+        let metadata_end = out.len();
+        for (name, value) in top.0.iter().filter(|(name, _)| !matches!(&**name, "apiVersion" | "kind" | "metadata")) {
+            push_member(&mut out, name, value);
+        }
+        out.push(b'}');
+
+        let text = |name| Ok::<_, Malformed>(metadata.get::<Text>(name)?.map(|text| text.0).unwrap_or_default());
+        Ok(Self {
+            key: Key::new(Some(&text("namespace")?), &text("name")?),
+            uid: text("uid")?.into(),
+            version: text("resourceVersion")?.parse().ok(),
+            generation: metadata.get("generation")?.unwrap_or(0),
+            owners: metadata.get("ownerReferences")?.unwrap_or_default(),
+            is_departing: !text("deletionTimestamp")?.is_empty()
+                && metadata.get::<Vec<de::IgnoredAny>>("finalizers")?.is_none_or(|all| all.is_empty())
+                && metadata.get::<i64>("deletionGracePeriodSeconds")?.unwrap_or(0) == 0,
+            labels: metadata.get::<BTreeMap<_, _>>("labels")?.into_iter().flatten().collect(),
+            json: out.into(),
+            metadata_end,
+            annotations,
+        })
+    }
+
+    /// The object's JSON, or only its `apiVersion`, `kind` and `metadata`.
+    pub fn to_json(&self, metadata_only: bool) -> Vec<u8> {
+        if metadata_only { [&self.json[..self.metadata_end], b"}"].concat() } else { self.json.to_vec() }
+    }
+
+    /// In key order.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels().find(|(candidate, _)| *candidate == key).map(|(_, value)| value)
+    }
+
+    pub fn has_annotation(&self, key: &str) -> bool {
+        serde_json::from_slice::<Members>(self.annotations_json())
+            .is_ok_and(|annotations| annotations.0.iter().any(|(name, _)| name == key))
+    }
+
+    /// The API server writes keys in order, so equal annotations are equal bytes.
+    pub fn annotations_json(&self) -> &[u8] {
+        &self.json[self.annotations.clone()]
+    }
+
+    /// Whether nothing has happened to the object between the two.
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        self.uid == other.uid
+            && if self.version.is_some() { self.version == other.version } else { self.json == other.json }
+    }
+
+    /// Identifies the write that made this version, both in its reply and in its watch event.
+    pub fn change_id(&self) -> u64 {
+        fingerprint((&self.uid, self.version))
+    }
+
+    /// Identifies the removal of the object with this UID.
+    pub fn removal_id(uid: &str) -> u64 {
+        fingerprint(uid)
+    }
+}
+
+/// Shows no content, as it may be a Secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{:?}", self.key, self.version)
+    }
+}
+
+fn push_member(out: &mut Vec<u8>, name: &str, value: &RawValue) {
+    if out.last() != Some(&b'{') {
+        out.push(b',');
+    }
+    serde_json::to_writer(&mut *out, name).expect("a string serializes into memory");
+    out.push(b':');
+    out.extend_from_slice(value.get().as_bytes());
+}
+
+/// A string that is borrowed unless it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// A JSON object whose values are left unparsed.
+struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'a> Members<'a> {
+    fn get<T: Deserialize<'a>>(&self, name: &'static str) -> Result<Option<T>, Malformed> {
+        let value = self.0.iter().find(|(candidate, _)| candidate == name);
+        value.map_or(Ok(None), |(_, value)| serde_json::from_str(value.get()).map_err(|_| Malformed(name)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Members<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut members = Vec::with_capacity(8);
+                while let Some((Text(name), value)) = map.next_entry()? {
+                    members.push((name, value));
+                }
+                Ok(Members(members))
+            }
+        }
+
+        deserializer.deserialize_map(Visitor)
+    }
+}
+
+/// Something that happened to an object.
+#[derive(Clone, Debug)]
+pub(crate) enum Event {
+    /// It was there when the subscriber first looked.
+    Listed(Arc<Object>),
+    Added(Arc<Object>),
+    Changed {
+        old: Arc<Object>,
+        new: Arc<Object>,
+    },
+    Deleted(Arc<Object>),
+}
+
+impl Event {
+    pub fn before(&self) -> Option<&Arc<Object>> {
+        match self {
+            Self::Changed { old, .. } | Self::Deleted(old) => Some(old),
+            Self::Listed(_) | Self::Added(_) => None,
+        }
+    }
+
+    pub fn after(&self) -> Option<&Arc<Object>> {
+        match self {
+            Self::Listed(new) | Self::Added(new) | Self::Changed { new, .. } => Some(new),
+            Self::Deleted(_) => None,
+        }
+    }
+
+    /// The object as last seen.
+    pub fn latest(&self) -> &Arc<Object> {
+        match self {
+            Self::Listed(object) | Self::Added(object) | Self::Changed { new: object, .. } | Self::Deleted(object) => {
+                object
+            }
+        }
+    }
+
+    /// The object before and after, as far as each exists.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.before().into_iter().chain(self.after())
+    }
+
+    /// Matches [`Object::change_id`] or [`Object::removal_id`] of the write behind this event.
+    pub fn change_id(&self) -> u64 {
+        match self {
+            Self::Deleted(object) => Object::removal_id(&object.uid),
+            _ => self.latest().change_id(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Object {
+    /// A ConfigMap with this metadata.
+    pub fn with_metadata(metadata: serde_json::Value) -> Arc<Self> {
+        let json = serde_json::json!({"metadata": metadata}).to_string();
+        Arc::new(Self::parse(&Kind::new("v1", "ConfigMap"), json.as_bytes()).unwrap())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn parse(json: &str) -> Result<Object, Malformed> {
+        Object::parse(&Kind::new("v1", "ConfigMap"), json.as_bytes())
+    }
+
+    #[test]
+    fn deep_nesting_and_big_numbers_survive() {
+        let spec = format!("{}9007199254740993123456789{}", "[".repeat(200), "]".repeat(200));
+        let object = parse(&format!(r#"{{"spec":{spec},"metadata":{{"name":"a"}}}}"#)).unwrap();
+        let expected = format!(r#"{{"apiVersion":"v1","kind":"ConfigMap","metadata":{{"name":"a"}},"spec":{spec}}}"#);
+        assert_eq!(object.to_json(false), expected.as_bytes());
+    }
+
+    #[test]
+    fn an_error_quotes_nothing() {
+        let error = parse(r#"{"metadata":{"name":"a","generation":"hunter2"}}"#).unwrap_err();
+        assert_eq!(error.to_string(), "generation is malformed");
+    }
+
+    #[test]
+    fn an_object_departs_once_nothing_holds_it() {
+        let departs = |metadata| Object::with_metadata(metadata).is_departing;
+        assert!(departs(json!({"deletionTimestamp": "t", "deletionGracePeriodSeconds": 0})));
+        assert!(!departs(json!({"deletionTimestamp": "t", "finalizers": ["a"]})));
+        assert!(!departs(json!({"deletionTimestamp": "t", "deletionGracePeriodSeconds": 30})));
+        assert!(!departs(json!({"deletionTimestamp": null})));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn only_managed_fields_and_the_type_change(
+            rest in prop::collection::btree_map("x.{0,4}", ".{0,8}", 0..4),
+            annotations in prop::collection::btree_map(".{0,4}", ".{0,8}", 0..4),
+            name in ".{1,8}",
+        ) {
+            let metadata = json!({"name": name, "annotations": annotations, "labels": annotations});
+            let mut expected = json!(rest);
+            expected["metadata"] = metadata.clone();
+            let mut given = expected.clone();
+            given["metadata"]["managedFields"] = json!([{"manager": "a"}]);
+            given["kind"] = json!("PartialObjectMetadata");
+            expected["apiVersion"] = json!("v1");
+            expected["kind"] = json!("ConfigMap");
+
+            let object = parse(&serde_json::to_string_pretty(&given).unwrap()).unwrap();
+            let read = |metadata_only| serde_json::from_slice::<Value>(&object.to_json(metadata_only)).unwrap();
+            prop_assert_eq!(read(false), expected);
+            prop_assert_eq!(read(true), json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+            prop_assert_eq!(&*object.key.name, name);
+            prop_assert!(!object.has_annotation("absent"));
+            for (key, value) in &annotations {
+                prop_assert!(object.has_annotation(key));
+                prop_assert_eq!(object.label(key), Some(value.as_str()));
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! One reconcile loop: takes keys from its queue and calls the current revision.
+
+use std::{hash::Hash, sync::Arc};
+
+use tokio::{task::JoinSet, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::running::Slot;
+use crate::{
+    api::Topic,
+    capabilities::{Call, Purpose, clip},
+    model::Key,
+    queue::{Outcome, Queue, Turn},
+    route::{Inbox, Reads, Tracker},
+    sandbox::{Failure, Fault, Returned},
+    telemetry::{ControllerMetrics, ReconcileResult},
+};
+
+/// Lasts for as long as revisions declare a controller of this name for the same objects.
+pub(super) struct Controller {
+    pub name: Arc<str>,
+    pub primary: Topic,
+    pub inbox: Arc<Inbox>,
+    pub metrics: Arc<ControllerMetrics>,
+    _dispatcher: AbortOnDropHandle<()>,
+}
+
+impl Controller {
+    /// Has no workers yet.
+    pub fn start(slot: Arc<Slot>, name: &str, primary: Topic, metrics: Arc<ControllerMetrics>) -> Self {
+        let inbox = Arc::new(Inbox { queue: Queue::new(metrics.queue.clone()), reads: Reads::default() });
+        let worker = Arc::new(Worker { slot, name: name.into(), inbox: inbox.clone(), metrics: metrics.clone() });
+        let dispatcher = dispatch(inbox.queue.clone(), move |turn| worker.clone().work(turn));
+        Self { name: name.into(), primary, inbox, metrics, _dispatcher: dispatcher }
+    }
+}
+
+/// Runs `work` in a task of its own for each turn that the queue gives, until the handle is dropped.
+pub(super) fn dispatch<K, F>(
+    queue: Arc<Queue<K>>,
+    work: impl Fn(Turn<K>) -> F + Send + 'static,
+) -> AbortOnDropHandle<()>
+where
+    K: Clone + Hash + Ord + Send + Sync + 'static,
+    F: Future<Output = ()> + Send + 'static,
+{
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut turns = JoinSet::new();
+        loop {
+            tokio::select! {
+                turn = queue.next() => drop(turns.spawn(work(turn))),
+                Some(_) = turns.join_next() => {}
+            }
+        }
+    }))
+}
+
+struct Worker {
+    slot: Arc<Slot>,
+    name: Arc<str>,
+    inbox: Arc<Inbox>,
+    metrics: Arc<ControllerMetrics>,
+}
+
+impl Worker {
+    async fn work(self: Arc<Self>, turn: Turn<Key>) {
+        let span = tracing::error_span!(
+            "reconcile",
+            plugin = self.slot.plugin,
+            controller = &*self.name,
+            key = %turn.key,
+            reconcile_id = %format_args!("{:016x}", fastrand::u64(..)),
+        );
+        let taken = Instant::now();
+        let (outcome, changes) = self.reconcile(&turn.key).instrument(span).await;
+        self.metrics.queue.worked.observe(taken.elapsed().as_secs_f64());
+        turn.finish(outcome, changes);
+    }
+
+    async fn reconcile(&self, key: &Key) -> (Outcome, Vec<u64>) {
+        let tracker = Tracker::new(self.inbox.clone(), key.clone());
+        let admitted = self.slot.admit().await.filter(|(wired, _)| {
+            let mut primaries = wired.routes.iter().map(|routes| &routes[0]);
+            primaries.any(|route| Arc::ptr_eq(&route.inbox, &self.inbox) && route.watch.resource().is_some())
+        });
+        // The controller has been swapped out, or its kind has left the cluster.
+        let Some((wired, _pass)) = admitted else {
+            tracker.succeeded();
+            return (Outcome::Done, Vec::new());
+        };
+
+        let started = Instant::now();
+        self.metrics.active_workers.inc();
+        let call = Call::new(wired.context.clone(), Purpose::Reconcile(tracker));
+        let (returned, call) = wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
+        self.metrics.active_workers.dec();
+        self.metrics.time.observe(started.elapsed().as_secs_f64());
+        let changes = call.finish(matches!(returned, Ok(Ok(_))));
+        (self.report(returned), changes)
+    }
+
+    /// The one place that turns the end of a call into a log line, metrics and the queue's next step.
+    fn report(&self, returned: Returned<Outcome>) -> Outcome {
+        let (outcome, error) = match &returned {
+            Ok(Ok(outcome)) => (*outcome, None),
+            Ok(Err(Failure::Retry(error))) => (Outcome::Failed, Some(error_text(error))),
+            Ok(Err(Failure::Terminal(error))) => {
+                self.metrics.terminal_errors.inc();
+                (Outcome::Terminal, Some(error_text(error)))
+            }
+            Err(fault) => {
+                match fault {
+                    Fault::CpuTime(_) | Fault::Timeout(_) => self.metrics.timeouts.inc(),
+                    Fault::Memory(_) | Fault::Trap { .. } => self.metrics.panics.inc(),
+                };
+                (Outcome::Failed, Some(fault.to_string()))
+            }
+        };
+        let result = match outcome {
+            Outcome::Done => ReconcileResult::Success,
+            Outcome::Requeue => ReconcileResult::Requeue,
+            Outcome::RequeueAfter(_) => ReconcileResult::RequeueAfter,
+            Outcome::Failed | Outcome::Terminal => ReconcileResult::Error,
+        };
+        self.metrics.results[result as usize].inc();
+        match (error, outcome) {
+            (None, Outcome::RequeueAfter(delay)) => {
+                tracing::debug!(result = result.label(), after = ?delay, "reconciled")
+            }
+            (None, _) => tracing::debug!(result = result.label(), "reconciled"),
+            (Some(error), _) => {
+                let backtrace = returned.as_ref().err().and_then(Fault::backtrace);
+                tracing::error!(
+                    error,
+                    terminal = (outcome == Outcome::Terminal).then_some(true),
+                    backtrace,
+                    "reconcile failed"
+                );
+            }
+        }
+        outcome
+    }
+}
+
+/// A plugin's account of its failure, at a length fit for a log.
+pub(super) fn error_text(error: &str) -> String {
+    clip(error, 4096)
+}

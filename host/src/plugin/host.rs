@@ -1,0 +1,57 @@
+//! What all plugins of a process share.
+
+use std::{collections::HashSet, sync::Arc};
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+
+use super::Plugin;
+use crate::{api::Client, cache::Cache, sandbox::Sandbox, telemetry::Metrics};
+
+/// Runs plugins against a home cluster. Clones share its watches and metrics.
+#[derive(Clone)]
+pub struct Host(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub home: Client,
+    pub sandbox: Sandbox,
+    pub cache: Cache,
+    pub metrics: Arc<Metrics>,
+    pub names: Mutex<HashSet<String>>,
+}
+
+impl Host {
+    /// A host with no plugins yet.
+    pub fn new(home: Client, sandbox: Sandbox) -> Self {
+        let (cache, metrics, names) = Default::default();
+        Self(Arc::new(Shared { home, sandbox, cache, metrics, names }))
+    }
+
+    /// Adds a plugin, which does nothing until it is given a revision. The name appears in logs,
+    /// metrics and Events, and is the plugin's field manager.
+    pub fn plugin(&self, name: &str) -> Result<Plugin> {
+        ensure!(
+            name.len() <= 63
+                && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.ends_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')),
+            "{name:?} cannot name a plugin; use up to 63 letters and digits, with `-`, `_` or `.` between them"
+        );
+        ensure!(self.0.names.lock().insert(name.to_owned()), "two plugins are named {name:?}; rename one");
+        Ok(Plugin::new(self.clone(), name))
+    }
+
+    /// The home cluster.
+    pub fn home(&self) -> &Client {
+        &self.0.home
+    }
+
+    /// The sandbox to load modules with.
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.0.sandbox
+    }
+
+    pub(crate) fn metrics(&self) -> Arc<Metrics> {
+        self.0.metrics.clone()
+    }
+}

@@ -1,0 +1,39 @@
+//! One immutable version of a plugin.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::{capabilities::Grants, interface::Manifest, sandbox::Module};
+
+/// A module with its config, the manifest that they yield, and grants that meet it.
+pub struct Revision {
+    pub(super) module: Module,
+    pub(super) config: Value,
+    pub(super) namespace: String,
+    pub(super) manifest: Manifest,
+    pub(super) grants: Grants,
+}
+
+impl Revision {
+    /// Fails if the config or the manifest is invalid, or if the manifest asks for more than `grants`.
+    pub async fn new(module: Module, config: Value, namespace: &str, grants: &Grants) -> Result<Self> {
+        let manifest = module.describe(&config, namespace).await?;
+        let grants = grants.fit(&manifest.capabilities)?;
+        Ok(Self { module, config, namespace: namespace.to_owned(), manifest, grants })
+    }
+
+    /// Its code.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// Its config.
+    pub fn config(&self) -> &Value {
+        &self.config
+    }
+
+    /// What it watches and may do.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+}

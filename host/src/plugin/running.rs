@@ -1,0 +1,118 @@
+//! A revision that is wired up, and the slot from which workers take the current one.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{OwnedRwLockReadGuard, RwLock},
+    task::JoinSet,
+};
+use tracing::Instrument;
+
+use super::watches::{Declared, Monitor, missing_right};
+use crate::{
+    cache::Subscription,
+    capabilities::Context,
+    interface::Mapping,
+    route::{Inbox, Mailbox, Route},
+    sandbox::Module,
+};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(30);
+
+/// What a plugin's workers share. It outlives revisions.
+pub(super) struct Slot {
+    pub plugin: String,
+    pub current: parking_lot::RwLock<Option<Arc<Wired>>>,
+    /// Each call holds a read lock. The write lock is for what must run alone.
+    pub gate: Arc<RwLock<()>>,
+}
+
+impl Slot {
+    /// Waits until a call may run, and gives the revision to run it on.
+    pub async fn admit(&self) -> Option<(Arc<Wired>, OwnedRwLockReadGuard<()>)> {
+        let pass = self.gate.clone().read_owned().await;
+        Some((self.current.read().clone()?, pass))
+    }
+}
+
+/// A revision joined to its watches and queues.
+pub(super) struct Wired {
+    pub module: Module,
+    pub context: Arc<Context>,
+    /// Per controller, in the manifest's order; the primary route comes first.
+    pub routes: Vec<Vec<Arc<Route>>>,
+    watches: Vec<Declared>,
+}
+
+impl Wired {
+    /// `watches` and `inboxes` are per controller, in the manifest's order.
+    pub fn new(
+        module: Module,
+        context: Arc<Context>,
+        watches: &[Vec<Declared>],
+        inboxes: &[Arc<Inbox>],
+        mailbox: &Arc<Mailbox>,
+    ) -> Self {
+        let route = |controller: usize, position: usize| {
+            let Declared { spec, watch } = watches[controller][position].clone();
+            // A controller with no watch of its own on a kind is woken by its siblings' watches.
+            let is_blind = |other: usize| watches[other].iter().all(|own| own.watch.topic() != watch.topic());
+            let readers =
+                (0..inboxes.len()).filter(|&other| spec.track_reads && (other == controller || is_blind(other)));
+            let default = if position == 0 { Mapping::Itself {} } else { Mapping::None {} };
+            let context = context.clone();
+            Arc::new(Route {
+                readers: readers.map(|other| inboxes[other].clone()).collect(),
+                primary: watches[controller][0].watch.clone(),
+                filters: spec.filters.clone(),
+                mapping: spec.map.clone().unwrap_or(default),
+                inbox: inboxes[controller].clone(),
+                mailbox: mailbox.clone(),
+                is_allowed: Box::new(move |resource| missing_right(&spec, resource, &context.manifest.rules).is_none()),
+                watch,
+            })
+        };
+        let routes = watches
+            .iter()
+            .enumerate()
+            .map(|(controller, own)| (0..own.len()).map(|position| route(controller, position)).collect());
+        Self { routes: routes.collect(), module, context, watches: watches.concat() }
+    }
+
+    /// Starts routing events, and queues every key at low priority.
+    pub fn run(self: &Arc<Self>) -> Running {
+        let subscriptions = self.routes.iter().flatten().map(Route::open).collect();
+        let mut tasks = JoinSet::new();
+        for (routes, controller) in self.routes.iter().zip(&self.context.manifest.controllers) {
+            tasks.spawn(replay(routes.clone(), controller.resync.map(|period| period.0)));
+        }
+        tasks.spawn(Monitor::new(self.watches.clone(), self.context.manifest.rules.clone()).report().in_current_span());
+        tasks.spawn(sweep(self.clone()).in_current_span());
+        Running { _subscriptions: subscriptions, _tasks: tasks }
+    }
+}
+
+/// Stops a revision's events and background work when dropped. Calls in flight go on.
+pub(super) struct Running {
+    _subscriptions: Vec<Subscription>,
+    _tasks: JoinSet<()>,
+}
+
+async fn replay(routes: Vec<Arc<Route>>, resync: Option<Duration>) {
+    for route in &routes {
+        route.replay().await;
+    }
+    while let Some(period) = resync {
+        // The jitter keeps plugins that started together from resyncing together.
+        tokio::time::sleep(period.mul_f64(1.0 + fastrand::f64() / 10.0)).await;
+        routes[0].replay().await;
+    }
+}
+
+async fn sweep(wired: Arc<Wired>) {
+    let watches: Vec<_> = wired.watches.iter().map(|declared| declared.watch.clone()).collect();
+    loop {
+        wired.context.belongings.writes.sweep(&watches).await;
+        tokio::time::sleep(SWEEP_EVERY).await;
+    }
+}

@@ -1,0 +1,91 @@
+//! A deduplicating priority queue with backoff, which never hands out a key twice at once.
+
+mod schedule;
+
+use std::{hash::Hash, sync::Arc};
+
+use parking_lot::Mutex;
+use schedule::Schedule;
+pub(crate) use schedule::{Outcome, Priority};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use crate::telemetry::QueueMetrics;
+
+/// Keys that need work. One task takes them with [`Self::next`].
+pub(crate) struct Queue<K> {
+    schedule: Mutex<Schedule<K>>,
+    changed: Notify,
+}
+
+impl<K: Clone + Hash + Ord> Queue<K> {
+    /// Hands out nothing until [`Self::set_workers`] is called.
+    pub fn new(metrics: QueueMetrics) -> Arc<Self> {
+        Arc::new(Self { schedule: Mutex::new(Schedule::new(metrics)), changed: Notify::new() })
+    }
+
+    /// How many keys may be out at once.
+    pub fn set_workers(&self, workers: usize) {
+        self.change(|schedule, _| schedule.workers = workers);
+    }
+
+    /// Asks for a run of `key` that starts after now. `change` identifies the write that caused it.
+    pub fn wake(&self, key: &K, priority: Priority, change: Option<u64>) {
+        self.change(|schedule, now| schedule.wake(key, priority, change, now));
+    }
+
+    /// Forgets a key's failures, which were another object's.
+    pub fn forgive(&self, key: &K) {
+        self.change(|schedule, _| schedule.forgive(key));
+    }
+
+    /// Forgets all failures, and wakes whatever was waiting at low priority.
+    pub fn restart(&self) {
+        self.change(Schedule::restart);
+    }
+
+    /// Waits for a free worker and a key to give it.
+    pub async fn next(self: &Arc<Self>) -> Turn<K> {
+        loop {
+            let popped = self.schedule.lock().pop(Instant::now());
+            match popped {
+                Ok((key, failures)) => return Turn { queue: self.clone(), key, failures, result: None },
+                Err(Some(due)) => drop(timeout_at(due, self.changed.notified()).await),
+                Err(None) => self.changed.notified().await,
+            }
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Schedule<K>, Instant)) {
+        change(&mut self.schedule.lock(), Instant::now());
+        self.changed.notify_one();
+    }
+}
+
+/// The sole right to work on a key. Dropping it unfinished counts as a failure.
+pub(crate) struct Turn<K: Clone + Hash + Ord> {
+    queue: Arc<Queue<K>>,
+    pub key: K,
+    /// How many runs in a row have failed before this one.
+    pub failures: u32,
+    result: Option<(Outcome, Vec<u64>)>,
+}
+
+impl<K: Clone + Hash + Ord> Turn<K> {
+    /// `changes` identifies the writes that the run made.
+    pub fn finish(mut self, outcome: Outcome, changes: Vec<u64>) {
+        self.result = Some((outcome, changes));
+    }
+}
+
+impl<K: Clone + Hash + Ord> Drop for Turn<K> {
+    fn drop(&mut self) {
+        let (outcome, changes) = self.result.take().unwrap_or((Outcome::Failed, Vec::new()));
+        self.queue.change(|schedule, now| schedule.finish(&self.key, outcome, changes, now));
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,254 @@
+//! Decides which key runs when. Time is an argument, so every decision can be tested exactly.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    pace::{Allowance, Backoff, Rate},
+    telemetry::QueueMetrics,
+};
+
+/// controller-runtime's.
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(1000) };
+/// Per key. Bounds a reconcile that succeeds but keeps waking itself.
+const RUN_RATE: Rate = Rate { burst: 50, interval: Duration::from_millis(100) };
+/// A backlog gets one turn in this many, so that steady changes can't starve it.
+const BACKLOG_TURN: u64 = 10;
+/// Past this, a change counts as someone else's, which costs at most an early retry.
+const MAX_CHANGES: usize = 256;
+const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Priority {
+    /// A backlog: objects found at start, after a swap or by a resync.
+    Low,
+    /// Something just changed.
+    High,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Outcome {
+    Done,
+    Requeue,
+    RequeueAfter(Duration),
+    Failed,
+    Terminal,
+}
+
+pub(super) struct Schedule<K> {
+    pub workers: usize,
+    pub(super) entries: HashMap<K, Entry>,
+    /// Per priority, in order of arrival.
+    ready: [BTreeMap<u64, K>; 2],
+    timers: BTreeSet<(Instant, K)>,
+    arrivals: u64,
+    turns: u64,
+    running: usize,
+    metrics: QueueMetrics,
+}
+
+pub(super) struct Entry {
+    state: State,
+    priority: Priority,
+    failures: u32,
+    /// What the failed runs wrote. The events for these writes must not cut the backoff short.
+    own_changes: Vec<u64>,
+    allowance: Allowance,
+}
+
+enum State {
+    /// Needs no run, and is remembered until its allowance has refilled.
+    Resting(Instant),
+    /// Failed for good.
+    Parked,
+    /// Waits for the backoff or the delay that its last run asked for.
+    Delayed(Instant),
+    /// Woken, but has run too often.
+    Throttled(Instant),
+    Ready {
+        arrival: u64,
+        since: Instant,
+    },
+    Running(Option<Woken>),
+}
+
+/// The wakes that came during a run. Whether they were its own doing is known only when it ends.
+struct Woken {
+    priority: Priority,
+    /// None if any wake had another cause.
+    changes: Option<Vec<u64>>,
+}
+
+impl<K: Clone + Hash + Ord> Schedule<K> {
+    pub fn new(metrics: QueueMetrics) -> Self {
+        let (entries, ready, timers) = Default::default();
+        Self { workers: 0, entries, ready, timers, arrivals: 0, turns: 0, running: 0, metrics }
+    }
+
+    pub fn wake(&mut self, key: &K, priority: Priority, change: Option<u64>, now: Instant) {
+        let Some(entry) = self.entries.get_mut(key) else {
+            let entry = Entry {
+                state: State::Parked,
+                priority,
+                failures: 0,
+                own_changes: Vec::new(),
+                allowance: Allowance(now),
+            };
+            self.entries.insert(key.clone(), entry);
+            return self.admit(key, priority, now);
+        };
+        let is_own = change.is_some_and(|change| entry.own_changes.contains(&change));
+        match &mut entry.state {
+            State::Running(woken) => {
+                let woken = woken.get_or_insert(Woken { priority, changes: Some(Vec::new()) });
+                woken.priority = woken.priority.max(priority);
+                match (&mut woken.changes, change) {
+                    (Some(changes), Some(change)) if changes.len() < MAX_CHANGES => changes.push(change),
+                    _ => woken.changes = None,
+                }
+            }
+            State::Delayed(_) if is_own => {}
+            State::Parked if is_own => {
+                let due = now + entry.backoff();
+                self.set(key, State::Delayed(due), priority);
+            }
+            State::Ready { .. } | State::Throttled(_) if priority <= entry.priority => {}
+            &mut State::Ready { arrival, since } => self.set(key, State::Ready { arrival, since }, priority),
+            _ => self.admit(key, priority, now),
+        }
+    }
+
+    pub fn forgive(&mut self, key: &K) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.forgive();
+        }
+    }
+
+    pub fn restart(&mut self, now: Instant) {
+        self.entries.values_mut().for_each(Entry::forgive);
+        let needs_run = |entry: &Entry| !matches!(entry.state, State::Resting(_));
+        let keys: Vec<K> =
+            self.entries.iter().filter(|(_, entry)| needs_run(entry)).map(|(key, _)| key.clone()).collect();
+        for key in keys {
+            self.wake(&key, Priority::Low, None, now);
+        }
+    }
+
+    /// The next key and its failure count, or else when time alone may change that.
+    pub fn pop(&mut self, now: Instant) -> Result<(K, u32), Option<Instant>> {
+        while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
+            match self.entries[&key] {
+                Entry { state: State::Resting(_), .. } => {
+                    self.timers.pop_first();
+                    self.entries.remove(&key);
+                }
+                Entry { priority, .. } => self.admit(&key, priority, now),
+            }
+        }
+
+        let [low, high] = &self.ready;
+        let (first, second) = if (self.turns + 1).is_multiple_of(BACKLOG_TURN) { (low, high) } else { (high, low) };
+        let next = first.values().chain(second.values()).next().filter(|_| self.running < self.workers);
+        let key = next.cloned().ok_or_else(|| self.timers.first().map(|(due, _)| *due))?;
+        let entry = self.entry(&key);
+        entry.allowance.spend(RUN_RATE, now);
+        let (priority, failures) = (entry.priority, entry.failures);
+        if let State::Ready { since, .. } = entry.state {
+            self.metrics.waited.observe((now - since).as_secs_f64());
+        }
+        self.set(&key, State::Running(None), priority);
+        self.turns += 1;
+        self.running += 1;
+        Ok((key, failures))
+    }
+
+    pub fn finish(&mut self, key: &K, outcome: Outcome, changes: Vec<u64>, now: Instant) {
+        self.running -= 1;
+        let entry = self.entry(key);
+        let State::Running(woken) = std::mem::replace(&mut entry.state, State::Parked) else {
+            unreachable!("only a running key is finished")
+        };
+        match outcome {
+            Outcome::Done | Outcome::RequeueAfter(_) => entry.forgive(),
+            Outcome::Requeue => entry.own_changes.clear(),
+            Outcome::Failed | Outcome::Terminal => {
+                entry.own_changes.extend(changes);
+                entry.own_changes.drain(..entry.own_changes.len().saturating_sub(MAX_CHANGES));
+            }
+        }
+        if matches!(outcome, Outcome::Requeue | Outcome::Failed | Outcome::Terminal) {
+            entry.failures = entry.failures.saturating_add(1);
+        }
+
+        let priority = entry.priority;
+        let is_own = |changes: &Vec<u64>| changes.iter().all(|change| entry.own_changes.contains(change));
+        let state = match (outcome, woken) {
+            (_, Some(woken)) if !woken.changes.as_ref().is_some_and(is_own) => {
+                return self.admit(key, woken.priority, now);
+            }
+            (Outcome::Done, _) => State::Resting(entry.allowance.0),
+            (Outcome::RequeueAfter(delay), _) => State::Delayed(now + delay.min(LONGEST_DELAY)),
+            (Outcome::Terminal, None) => State::Parked,
+            // A write that changed nothing is answered with someone else's change, which then looks
+            // like the key's own. So even after a terminal failure a wake is delayed, not dropped.
+            (Outcome::Requeue | Outcome::Failed | Outcome::Terminal, _) => State::Delayed(now + entry.backoff()),
+        };
+        if matches!(state, State::Delayed(_)) {
+            self.metrics.retries.inc();
+        }
+        self.set(key, state, priority);
+    }
+
+    /// Makes a key ready, as soon as its rate allows.
+    fn admit(&mut self, key: &K, priority: Priority, now: Instant) {
+        let allowed = self.entry(key).allowance.next(RUN_RATE, now);
+        if allowed > now {
+            return self.set(key, State::Throttled(allowed), priority);
+        }
+        self.arrivals += 1;
+        self.metrics.adds.inc();
+        self.set(key, State::Ready { arrival: self.arrivals, since: now }, priority);
+    }
+
+    /// The one place that keeps `ready` and `timers` in step with the entries.
+    fn set(&mut self, key: &K, state: State, priority: Priority) {
+        let entry = self.entries.get_mut(key).expect("a scheduled key has an entry");
+        match entry.state {
+            State::Resting(due) | State::Delayed(due) | State::Throttled(due) => {
+                drop(self.timers.remove(&(due, key.clone())))
+            }
+            State::Ready { arrival, .. } => drop(self.ready[entry.priority as usize].remove(&arrival)),
+            State::Parked | State::Running(_) => {}
+        }
+        match state {
+            State::Resting(due) | State::Delayed(due) | State::Throttled(due) => {
+                drop(self.timers.insert((due, key.clone())))
+            }
+            State::Ready { arrival, .. } => drop(self.ready[priority as usize].insert(arrival, key.clone())),
+            State::Parked | State::Running(_) => {}
+        }
+        (entry.state, entry.priority) = (state, priority);
+        self.metrics.depth.set(self.ready.iter().map(BTreeMap::len).sum::<usize>() as i64);
+    }
+
+    fn entry(&mut self, key: &K) -> &mut Entry {
+        self.entries.get_mut(key).expect("a scheduled key has an entry")
+    }
+}
+
+impl Entry {
+    fn forgive(&mut self) {
+        self.failures = 0;
+        self.own_changes = Vec::new();
+    }
+
+    fn backoff(&self) -> Duration {
+        BACKOFF.delay(self.failures.saturating_sub(1))
+    }
+}

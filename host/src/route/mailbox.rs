@@ -1,0 +1,96 @@
+//! Events that wait for the plugin's `route` export.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use crate::{
+    api::Topic,
+    model::{Event, Key},
+    queue::Queue,
+    telemetry::QueueMetrics,
+};
+
+/// Past this many events for one object, the newest are merged.
+const MAX_PENDING: usize = 16;
+
+/// Whose events these are.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Address {
+    /// The name that `route` knows the watch by.
+    pub watch: Arc<str>,
+    /// Tells the watch from a later revision's that has the same name and other objects.
+    pub topic: Topic,
+    pub object: Key,
+}
+
+/// Events are kept one by one, because a router may look for a transition that merging would hide.
+/// It outlives revisions, so a swap loses no delete.
+pub(crate) struct Mailbox {
+    pub queue: Arc<Queue<Address>>,
+    pending: Mutex<HashMap<Address, Vec<Event>>>,
+}
+
+impl Mailbox {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { queue: Queue::new(QueueMetrics::default()), pending: Mutex::default() })
+    }
+
+    pub(super) fn post(&self, watch: &str, topic: Topic, event: &Event) {
+        let address = Address { watch: watch.into(), topic, object: event.latest().key.clone() };
+        push(self.pending.lock().entry(address.clone()).or_default(), event.clone());
+        self.queue.wake(&address, super::priority(event), None);
+    }
+
+    /// The events for an address, oldest first.
+    pub fn take(&self, address: &Address) -> Vec<Event> {
+        self.pending.lock().remove(address).unwrap_or_default()
+    }
+
+    /// Returns events that could not be routed yet.
+    pub fn put_back(&self, address: &Address, events: Vec<Event>) {
+        let mut pending = self.pending.lock();
+        let events_now = pending.entry(address.clone()).or_default();
+        for later in std::mem::replace(events_now, events) {
+            push(events_now, later);
+        }
+    }
+}
+
+fn push(events: &mut Vec<Event>, event: Event) {
+    if events.len() < MAX_PENDING {
+        return events.push(event);
+    }
+    // With the history gone, present the object as if seen for the first time.
+    events[MAX_PENDING - 1] = match event {
+        Event::Changed { new, .. } => Event::Listed(new),
+        other => other,
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::Object;
+
+    #[test]
+    fn a_backlog_is_bounded_and_ends_with_the_latest_state() {
+        let version = |generation: i64| Object::with_metadata(json!({"name": "a", "generation": generation}));
+        let (mailbox, address) =
+            (Mailbox::new(), Address { watch: "w".into(), topic: Topic(1), object: Key::new(None, "a") });
+        let post = |generation| {
+            mailbox.post("w", Topic(1), &Event::Changed { old: version(generation - 1), new: version(generation) })
+        };
+        post(1);
+        let failed = mailbox.take(&address);
+        (2..=100).for_each(post);
+        mailbox.put_back(&address, failed);
+
+        let events = mailbox.take(&address);
+        let generations: Vec<i64> = events.iter().map(|event| event.latest().generation).collect();
+        assert_eq!(generations, (1..16).chain([100]).collect::<Vec<_>>());
+        assert!(matches!(events[15], Event::Listed(_)));
+    }
+}

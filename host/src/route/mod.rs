@@ -1,0 +1,105 @@
+//! Turns watch events into keys to reconcile.
+
+mod filter;
+mod mailbox;
+mod mapping;
+mod reads;
+
+use std::sync::Arc;
+
+pub(crate) use mailbox::{Address, Mailbox};
+pub(crate) use reads::{Read, Reads, Tracker};
+
+use crate::{
+    api::Resource,
+    cache::{Subscription, Watch},
+    interface::{Filter, Mapping},
+    model::{Event, Key, check_segment},
+    queue::{Priority, Queue},
+};
+
+/// Where one controller's keys go. It outlives revisions.
+pub(crate) struct Inbox {
+    pub queue: Arc<Queue<Key>>,
+    pub reads: Reads,
+}
+
+/// Joins one watch that a manifest declares to its controller.
+pub(crate) struct Route {
+    pub watch: Arc<Watch>,
+    /// The controller's primary watch, which may be `watch` itself.
+    pub primary: Arc<Watch>,
+    pub filters: Vec<Filter>,
+    pub mapping: Mapping,
+    pub inbox: Arc<Inbox>,
+    /// The controllers whose tracked reads this watch wakes.
+    pub readers: Vec<Arc<Inbox>>,
+    pub mailbox: Arc<Mailbox>,
+    /// Whether the manifest allows the watch. It is asked each time, because a CRD that arrives
+    /// or returns after the revision was checked may have any plural and scope.
+    pub is_allowed: Box<dyn Fn(&Resource) -> bool + Send + Sync>,
+}
+
+impl Route {
+    /// Routes every later event, until the subscription is dropped.
+    pub fn open(self: &Arc<Self>) -> Subscription {
+        let route = self.clone();
+        self.watch.subscribe(move |event| route.handle(event))
+    }
+
+    /// Routes everything in the cache, at low priority.
+    pub async fn replay(&self) {
+        for object in self.watch.snapshot() {
+            self.handle(&Event::Listed(object));
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Wakes the key with this namespace and name, unless no primary object could have them.
+    pub fn wake(&self, namespace: Option<&str>, name: &str, event: &Event) {
+        let valid = check_segment("name", name).is_ok();
+        let key = self.primary.resource().filter(|_| valid).and_then(|primary| primary.key(namespace, name));
+        if let Some(key) = key {
+            self.inbox.queue.wake(&key, priority(event), change(event));
+        }
+    }
+
+    fn handle(&self, event: &Event) {
+        if !self.watch.resource().is_some_and(|resource| (self.is_allowed)(&resource)) {
+            return;
+        }
+        if let Event::Added(object) = event
+            && Arc::ptr_eq(&self.watch, &self.primary)
+        {
+            self.inbox.queue.forgive(&object.key);
+        }
+        if !self.filters.iter().all(|filter| filter::passes(filter, event)) {
+            return;
+        }
+        match &self.mapping {
+            Mapping::Router { name } => self.mailbox.post(name, self.watch.topic(), event),
+            mapping => {
+                for object in event.objects() {
+                    mapping::for_each_key(mapping, &self.primary.scope().kind, object, |namespace, name| {
+                        self.wake(namespace, name, event);
+                    });
+                }
+            }
+        }
+        if !matches!(event, Event::Listed(_)) {
+            for inbox in &self.readers {
+                for key in inbox.reads.readers(self.watch.topic(), event) {
+                    inbox.queue.wake(&key, Priority::High, change(event));
+                }
+            }
+        }
+    }
+}
+
+fn priority(event: &Event) -> Priority {
+    if matches!(event, Event::Listed(_)) { Priority::Low } else { Priority::High }
+}
+
+fn change(event: &Event) -> Option<u64> {
+    (!matches!(event, Event::Listed(_))).then(|| event.change_id())
+}

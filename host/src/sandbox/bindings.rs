@@ -1,0 +1,18 @@
+//! Code generated from `wit/`.
+
+wasmtime::component::bindgen!({
+    path: "wit",
+    world: "full-controller",
+    imports: {
+        "kubegraft:controller/kube": async | trappable,
+        default: trappable,
+    },
+    exports: { default: async },
+    with: { "kubegraft:controller/kube.cluster": crate::capabilities::Cluster },
+});
+
+pub(super) use self::{
+    exports::kubegraft::controller::{lifecycle, reconciler, router},
+    kubegraft::controller::{kube, runtime, state, types},
+};
+pub(crate) use types::Failure;

@@ -1,0 +1,113 @@
+//! The wasmtime engine that all plugins share.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use tokio::sync::Semaphore;
+use wasmtime::{
+    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, WasmBacktraceDetails,
+    component::Linker,
+};
+
+use super::{compiled::CompileCache, guest::Guest, imports, ticker::Ticker};
+
+pub(super) const MAX_MEMORIES: u32 = 8;
+pub(super) const TABLES_PER_SLOT: u32 = 4;
+pub(super) const MAX_TABLES: u32 = MAX_MEMORIES * TABLES_PER_SLOT;
+pub(super) const MAX_TABLE_ELEMENTS: usize = 1 << 18;
+pub(super) const MAX_CORE_INSTANCES: u32 = 256;
+/// Zeroing this much in place between calls is cheaper than having it faulted in again.
+const KEEP_RESIDENT: usize = 1 << 20;
+
+/// How to set up a [`Sandbox`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SandboxOptions {
+    /// Where compiled code is kept between runs. Default: nowhere.
+    pub cache_dir: Option<PathBuf>,
+    /// How many calls may run at once, over all plugins; at least 16. One plugin gets at most half.
+    /// Default: 256.
+    pub max_calls: u32,
+}
+
+impl Default for SandboxOptions {
+    fn default() -> Self {
+        Self { cache_dir: None, max_calls: 256 }
+    }
+}
+
+/// Loads plugins and runs their calls. Clones share everything.
+#[derive(Clone)]
+pub struct Sandbox(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub engine: Engine,
+    pub linker: Linker<Guest>,
+    pub cache: Option<CompileCache>,
+    pub ticker: Ticker,
+    /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
+    pub slots: Semaphore,
+    max_calls: u32,
+}
+
+impl Sandbox {
+    /// Starts the engine. A cache folder that can't be used is a warning, not an error.
+    pub fn new(options: SandboxOptions) -> Result<Self> {
+        let max_calls = options.max_calls.max(2 * MAX_MEMORIES);
+        let engine = Engine::new(config().allocation_strategy(pool(max_calls))).or_else(|error| {
+            tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
+            // Whatever kept the pool out would also refuse 4 GiB of address space for each call.
+            Engine::new(
+                config().memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10),
+            )
+        });
+        let engine = engine.map_err(anyhow::Error::from).context("cannot start the WebAssembly engine")?;
+        let cache = options.cache_dir.and_then(|dir| {
+            CompileCache::open(&dir, &engine)
+                .inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "compiled code will not be cached"))
+                .ok()
+        });
+        let (linker, ticker) = (imports::linker(&engine)?, Ticker::start(engine.clone())?);
+        Ok(Self(Arc::new(Shared {
+            engine,
+            linker,
+            cache,
+            ticker,
+            slots: Semaphore::new(max_calls as usize),
+            max_calls,
+        })))
+    }
+
+    /// How many calls one plugin may have in flight.
+    pub(crate) fn calls_per_plugin(&self) -> u32 {
+        self.0.max_calls / 2
+    }
+}
+
+fn config() -> Config {
+    let mut config = Config::new();
+    config.epoch_interruption(true).wasm_backtrace_details(WasmBacktraceDetails::Disable).wasm_memory64(false);
+    config
+}
+
+fn pool(slots: u32) -> InstanceAllocationStrategy {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(slots)
+        .total_stacks(slots)
+        .total_memories(slots)
+        .total_tables(slots.saturating_mul(TABLES_PER_SLOT))
+        .total_core_instances(slots.saturating_mul(MAX_CORE_INSTANCES))
+        .max_core_instances_per_component(MAX_CORE_INSTANCES)
+        .max_memories_per_component(MAX_MEMORIES)
+        .max_memories_per_module(MAX_MEMORIES)
+        .max_tables_per_component(MAX_TABLES)
+        .max_tables_per_module(MAX_TABLES)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .max_core_instance_size(8 << 20)
+        .max_component_instance_size(16 << 20)
+        .max_unused_warm_slots(16)
+        .linear_memory_keep_resident(KEEP_RESIDENT)
+        .table_keep_resident(KEEP_RESIDENT / 16)
+        .pagemap_scan(Enabled::Auto);
+    pool.into()
+}

@@ -1,0 +1,44 @@
+//! The ways in which a call ends without returning.
+
+use wasmtime::WasmBacktrace;
+
+use crate::{
+    capabilities::clip,
+    interface::{Size, Span},
+};
+
+const BACKTRACE_FRAMES: usize = 16;
+
+/// Why the host ended a call. The instance is discarded, and writes already made stand.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the plugin used up its {0} of CPU time; look for an endless loop, or raise limits.cpuTime")]
+    CpuTime(Span),
+    #[error("the plugin did not return within {0}; requeue instead of waiting, or raise limits.timeout")]
+    Timeout(Span),
+    #[error("the plugin ran out of its {0} of memory; hold less at once, or raise limits.memory")]
+    Memory(Size),
+    #[error("the plugin trapped: {cause}")]
+    Trap { cause: String, backtrace: Option<String> },
+}
+
+impl Fault {
+    pub(super) fn trap(error: &wasmtime::Error) -> Self {
+        let backtrace = error.downcast_ref::<WasmBacktrace>().map(|backtrace| {
+            let names = backtrace.frames().iter().map(|frame| match frame.func_name() {
+                Some(name) => clip(&format!("{:#}", rustc_demangle::demangle(name)), 200),
+                None => format!("function {}", frame.func_index()),
+            });
+            names.take(BACKTRACE_FRAMES).collect::<Vec<_>>().join(" <- ")
+        });
+        Self::Trap { cause: clip(error.root_cause().to_string().trim_start_matches("wasm trap: "), 1024), backtrace }
+    }
+
+    /// The guest's stack on one line, innermost first.
+    pub fn backtrace(&self) -> Option<&str> {
+        match self {
+            Self::Trap { backtrace, .. } => backtrace.as_deref(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The store of one call.
+
+use wasmtime::{Engine, Store, UpdateDeadline, component::ResourceTable};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::{budget::MemoryBudget, output::Output};
+use crate::{capabilities::Call, interface::Limits};
+
+/// What a guest can make the host allocate for the arguments of one import, or for a result.
+const MAX_TRANSFER_BYTES: usize = 32 << 20;
+const MAX_HANDLES: usize = 4096;
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+
+pub(super) struct Guest {
+    pub call: Call,
+    pub memory: MemoryBudget,
+    pub table: ResourceTable,
+    /// Built on first use, which for most calls never comes.
+    wasi: Option<WasiCtx>,
+}
+
+impl Guest {
+    pub fn store(engine: &Engine, call: Call, limits: &Limits) -> Store<Self> {
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_HANDLES);
+        let mut store = Store::new(engine, Self { call, memory: MemoryBudget::new(limits.memory), table, wasi: None });
+        store.limiter(|guest| &mut guest.memory);
+        store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
+        store.set_max_component_handles(MAX_HANDLES);
+        store.set_epoch_deadline(1);
+        // Unlike wasmtime's own yield, tokio's lets the runtime poll its sockets before resuming.
+        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let ctx = self.wasi.get_or_insert_with(|| {
+            WasiCtx::builder()
+                .stdout(Output::new(self.call.log.clone(), "stdout"))
+                .stderr(Output::new(self.call.log.clone(), "stderr"))
+                .allow_tcp(false)
+                .allow_udp(false)
+                .allow_ip_name_lookup(false)
+                .max_random_size(MAX_RANDOM_BYTES)
+                .build()
+        });
+        WasiCtxView { ctx, table: &mut self.table }
+    }
+}

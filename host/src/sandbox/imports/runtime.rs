@@ -1,0 +1,45 @@
+//! `kubegraft:controller/runtime`.
+
+use tracing::Level;
+use wasmtime::Result;
+
+use crate::{
+    capabilities::Severity,
+    sandbox::{
+        bindings::{runtime, types::Json},
+        guest::Guest,
+    },
+};
+
+impl runtime::Host for Guest {
+    fn config(&mut self) -> Result<Json> {
+        Ok(self.call.context()?.config.clone())
+    }
+
+    fn namespace(&mut self) -> Result<String> {
+        Ok(self.call.context()?.namespace.clone())
+    }
+
+    fn log(&mut self, level: runtime::Level, message: String, fields: Vec<(String, String)>) -> Result<()> {
+        let level = match level {
+            runtime::Level::Debug => Level::DEBUG,
+            runtime::Level::Info => Level::INFO,
+            runtime::Level::Warn => Level::WARN,
+            runtime::Level::Error => Level::ERROR,
+        };
+        self.call.log.write(level, &message, &fields);
+        Ok(())
+    }
+
+    fn event(&mut self, regarding: Json, severity: runtime::Severity, reason: String, note: String) -> Result<()> {
+        let severity = match severity {
+            runtime::Severity::Normal => Severity::Normal,
+            runtime::Severity::Warning => Severity::Warning,
+        };
+        Ok(self.call.event(&regarding, severity, &reason, &note)?)
+    }
+
+    fn measure(&mut self, metric: String, labels: Vec<(String, String)>, value: f64) -> Result<()> {
+        Ok(self.call.measure(&metric, &labels, value)?)
+    }
+}

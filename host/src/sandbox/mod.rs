@@ -1,0 +1,20 @@
+//! Compiles components and runs each call in a fresh, bounded instance.
+
+mod bindings;
+mod budget;
+mod compiled;
+mod engine;
+mod fault;
+mod guest;
+mod imports;
+mod module;
+mod output;
+mod shape;
+mod ticker;
+
+pub(crate) use bindings::Failure;
+pub use engine::{Sandbox, SandboxOptions};
+pub(crate) use fault::Fault;
+pub use module::Module;
+pub(crate) use module::Returned;
+pub(crate) use shape::MAX_MODULE;

@@ -1,0 +1,255 @@
+//! A loaded plugin component, and calls into it.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sha2::{Digest, Sha256};
+use wasmtime::{
+    Store,
+    component::{Component, Instance, InstancePre},
+};
+
+use super::{
+    Failure, Fault, Sandbox,
+    bindings::{lifecycle, reconciler, router, types},
+    budget::within_time,
+    engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
+    guest::Guest,
+    shape,
+};
+use crate::{
+    capabilities::{Call, clip},
+    interface::{Info, Limits, Manifest, Size},
+    model::{Event, Key},
+    queue::Outcome,
+};
+
+/// `info` and `describe` run before there is a manifest to ask for more, and an interpreter's
+/// runtime needs its memory for them too.
+const DESCRIBE_MEMORY: Size = Size(256 << 20);
+
+/// How a call ended: cut short by the host, failed by the plugin's own account, or with a value.
+pub(crate) type Returned<T> = Result<Result<T, Failure>, Fault>;
+
+/// A compiled plugin. It holds no instance, and clones share the code.
+#[derive(Clone)]
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    digest: String,
+    info: Info,
+    code: Code,
+}
+
+struct Code {
+    sandbox: Sandbox,
+    linked: InstancePre<Guest>,
+    slots: u32,
+    reconciler: reconciler::GuestIndices,
+    lifecycle: Option<lifecycle::GuestIndices>,
+    router: Option<router::GuestIndices>,
+}
+
+impl Sandbox {
+    /// Compiles a component, checks that it is a plugin which this host can run, and calls `info`.
+    pub async fn load(&self, bytes: Vec<u8>) -> Result<Module> {
+        shape::check_bytes(&bytes)?;
+        let sandbox = self.clone();
+        let span = tracing::Span::current();
+        let compile = move || {
+            let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
+            let component = span.in_scope(|| sandbox.0.compile(&bytes, &digest))?;
+            anyhow::Ok((digest, Code::link(sandbox, &component)?))
+        };
+        let (digest, code) = tokio::task::spawn_blocking(compile).await.context("the compiler crashed")??;
+        let info = Info::parse(&code.info().await?).context("what its `info` returns is invalid")?;
+        Ok(Module(Arc::new(Loaded { digest, info, code })))
+    }
+}
+
+impl Shared {
+    fn compile(&self, bytes: &[u8], digest: &str) -> Result<Component> {
+        let invalid = |error: wasmtime::Error| {
+            anyhow!("it does not compile: {}; it may be cut short, so build or copy it again", error.root_cause())
+        };
+        if let Some(cache) = &self.cache {
+            if let Ok(component) = cache.load(&self.engine, digest) {
+                tracing::debug!(digest, "found compiled code in the cache");
+                return Ok(component);
+            }
+            let code = self.engine.precompile_component(bytes).map_err(invalid)?;
+            match cache.store(digest, &code).and_then(|()| cache.load(&self.engine, digest)) {
+                Ok(component) => return Ok(component),
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot cache compiled code"),
+            }
+        }
+        Component::from_binary(&self.engine, bytes).map_err(invalid)
+    }
+}
+
+impl Code {
+    fn link(sandbox: Sandbox, component: &Component) -> Result<Self> {
+        let Shared { engine, linker, .. } = &*sandbox.0;
+        shape::check_world(engine, component)?;
+        let linked = linker.instantiate_pre(component).map_err(|error| {
+            anyhow!("it needs something that this host lacks: {error:#}; drop that import, or upgrade kubegraft")
+        })?;
+        let needs = component
+            .resources_required()
+            .context("it instantiates a module that it imports, which a plugin cannot")?;
+        ensure!(
+            needs.num_memories <= MAX_MEMORIES && needs.num_tables <= MAX_TABLES,
+            "it has more than {MAX_MEMORIES} memories or {MAX_TABLES} tables"
+        );
+        Ok(Self {
+            slots: needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)).max(1),
+            reconciler: reconciler::GuestIndices::new(&linked).map_err(mismatch)?,
+            lifecycle: shape::exports(engine, component, "lifecycle")?
+                .then(|| lifecycle::GuestIndices::new(&linked))
+                .transpose()
+                .map_err(mismatch)?,
+            router: shape::exports(engine, component, "router")?
+                .then(|| router::GuestIndices::new(&linked))
+                .transpose()
+                .map_err(mismatch)?,
+            linked,
+            sandbox,
+        })
+    }
+
+    /// Calls `info`. Signatures can only be checked on an instance, so this checks them all.
+    async fn info(&self) -> Result<Vec<u8>> {
+        let export = async |store: &mut Store<Guest>, instance: Instance| {
+            let mut load = || {
+                self.lifecycle.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
+                self.router.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
+                self.reconciler.load(&mut *store, &instance)
+            };
+            match load() {
+                Ok(reconciler) => reconciler.call_info(store).await.map(Ok),
+                Err(error) => Ok(Err(mismatch(error))),
+            }
+        };
+        self.run_powerless(export).await.context("its `info` failed")?
+    }
+
+    async fn run_powerless<T>(
+        &self,
+        export: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
+    ) -> Result<T, Fault> {
+        self.run(Call::powerless(), &Limits { memory: DESCRIBE_MEMORY, ..Limits::default() }, export).await.0
+    }
+
+    /// Runs one export in a fresh instance.
+    async fn run<T>(
+        &self,
+        call: Call,
+        limits: &Limits,
+        export: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
+    ) -> (Result<T, Fault>, Call) {
+        let sandbox = &self.sandbox.0;
+        let _slots = sandbox.slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
+        let _ticking = sandbox.ticker.keep_ticking();
+        let mut store = Guest::store(&sandbox.engine, call, limits);
+        let ended = within_time(limits, async {
+            let instance = self.linked.instantiate_async(&mut store).await?;
+            export(&mut store, instance).await
+        });
+        let ended = ended.await;
+        let Guest { call, memory, .. } = store.into_data();
+        let explain = |error| if memory.was_exceeded { Fault::Memory(limits.memory) } else { Fault::trap(&error) };
+        (ended.and_then(|returned| returned.map_err(explain)), call)
+    }
+}
+
+fn mismatch(error: wasmtime::Error) -> anyhow::Error {
+    anyhow!("its exports do not match the interface: {error:#}; rebuild it against this host's WIT")
+}
+
+impl Module {
+    /// `sha256:` and the hash of the component's bytes.
+    pub fn digest(&self) -> &str {
+        &self.0.digest
+    }
+
+    /// What the plugin says of itself.
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+
+    /// Checks `config`, and returns the checked manifest that the plugin derives from it.
+    pub async fn describe(&self, config: &serde_json::Value, namespace: &str) -> Result<Manifest> {
+        let Loaded { info, code, .. } = &*self.0;
+        info.check_config(config).context("its config is invalid")?;
+        let config = serde_json::to_vec(config)?;
+        let described = code.run_powerless(async |store, instance| {
+            code.reconciler.load(&mut *store, &instance)?.call_describe(store, &config, namespace).await
+        });
+        let json = described.await.context("its `describe` failed")?;
+        let json = json.map_err(|problem| anyhow!(clip(&problem, 4096))).context("its config is invalid")?;
+        let manifest = Manifest::parse(&json).context("its manifest is invalid")?;
+        ensure!(
+            code.router.is_some() || manifest.routed_watches().next().is_none(),
+            "its manifest maps a watch with `router`, but it does not export that interface"
+        );
+        ensure!(
+            code.lifecycle.is_some() || manifest.start != Some(true),
+            "its manifest asks for `start`, but it does not export `lifecycle`"
+        );
+        Ok(manifest)
+    }
+
+    pub(crate) fn exports_start(&self) -> bool {
+        self.0.code.lifecycle.is_some()
+    }
+
+    /// Also returns the host's side of the call, as the plugin left it.
+    pub(crate) async fn reconcile(
+        &self,
+        call: Call,
+        limits: &Limits,
+        controller: &str,
+        key: &Key,
+    ) -> (Returned<Outcome>, Call) {
+        let code = &self.0.code;
+        let key = types::Key { namespace: key.namespace.as_deref().map(str::to_owned), name: key.name.to_string() };
+        let export = async |store: &mut Store<Guest>, instance: Instance| {
+            let outcome = code.reconciler.load(&mut *store, &instance)?.call_reconcile(store, controller, &key).await?;
+            Ok(outcome.map(|outcome| match outcome {
+                reconciler::Outcome::Done => Outcome::Done,
+                reconciler::Outcome::Requeue => Outcome::Requeue,
+                reconciler::Outcome::RequeueAfterMs(millis) => Outcome::RequeueAfter(Duration::from_millis(millis)),
+            }))
+        };
+        code.run(call, limits, export).await
+    }
+
+    pub(crate) async fn start(&self, call: Call, limits: &Limits) -> Returned<()> {
+        let code = &self.0.code;
+        let Some(indices) = &code.lifecycle else { return Ok(Ok(())) };
+        code.run(call, limits, async |store, instance| indices.load(&mut *store, &instance)?.call_start(store).await)
+            .await
+            .0
+    }
+
+    /// The keys that the plugin maps an event to.
+    pub(crate) async fn route(&self, call: Call, limits: &Limits, watch: &str, event: &Event) -> Returned<Vec<Key>> {
+        let code = &self.0.code;
+        let Some(indices) = &code.router else { return Ok(Ok(Vec::new())) };
+        let cause = match event {
+            Event::Listed(_) => router::Cause::Listed,
+            Event::Added(_) => router::Cause::Added,
+            Event::Changed { .. } => router::Cause::Changed,
+            Event::Deleted(_) => router::Cause::Deleted,
+        };
+        let [old, new] = [event.before(), event.after()].map(|object| object.map(|object| object.to_json(false)));
+        let export = async |store: &mut Store<Guest>, instance: Instance| {
+            let keys = indices
+                .load(&mut *store, &instance)?
+                .call_route(store, watch, cause, old.as_ref(), new.as_ref())
+                .await?;
+            Ok(keys.map(|keys| keys.iter().map(|key| Key::new(key.namespace.as_deref(), &key.name)).collect()))
+        };
+        code.run(call, limits, export).await.0
+    }
+}

@@ -1,0 +1,33 @@
+//! Keeps `wit/schemas/` equal to the types that the host parses.
+
+use std::{fs, path::Path};
+
+use schemars::schema_for;
+
+use crate::{
+    api::Resource,
+    interface::{Info, Manifest, Options},
+};
+
+#[test]
+fn the_published_schemas_match_the_types() {
+    let schemas = [
+        ("info", schema_for!(Info)),
+        ("manifest", schema_for!(Manifest)),
+        ("options", schema_for!(Options)),
+        ("resource", schema_for!(Resource)),
+    ];
+    for (name, schema) in schemas {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("wit/schemas/{name}.json"));
+        let generated = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        if std::env::var_os("KUBEGRAFT_UPDATE_SCHEMAS").is_some() {
+            fs::write(&path, &generated).unwrap();
+        }
+        let published = fs::read_to_string(&path).unwrap();
+        assert!(
+            published == generated,
+            "{} is out of date; run this test with KUBEGRAFT_UPDATE_SCHEMAS=1",
+            path.display()
+        );
+    }
+}

@@ -1,0 +1,150 @@
+//! Runs plugins from local files, and swaps each when its file or its config changes.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::io::AsyncReadExt;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{
+    ConfigFiles,
+    changes::{Changes, Notifier},
+    config::Configs,
+    crds,
+};
+use crate::{
+    capabilities::Grants,
+    interface::Size,
+    plugin::{Host, Plugin, Revision},
+    sandbox::{MAX_MODULE, Module, Sandbox},
+};
+
+/// A plugin is named after its file, without `.wasm`.
+pub(crate) fn plugin_name(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Reads and loads a component.
+pub(crate) async fn read_module(sandbox: &Sandbox, path: &Path) -> Result<Module> {
+    let load = async { sandbox.load(read_at_most(path, MAX_MODULE).await?).await };
+    load.await.with_context(|| format!("cannot use {}", path.display()))
+}
+
+pub(super) async fn read_at_most(path: &Path, limit: Size) -> Result<Vec<u8>> {
+    let file = match tokio::fs::File::open(path).await {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => bail!("there is no such file; check the path"),
+        file => file?,
+    };
+    let metadata = file.metadata().await?;
+    ensure!(!metadata.is_dir(), "it is a folder; give a file");
+    let mut bytes = Vec::new();
+    // A pipe has no size to go by.
+    if metadata.len() <= limit.0 {
+        file.take(limit.0 + 1).read_to_end(&mut bytes).await?;
+    }
+    ensure!(metadata.len().max(bytes.len() as u64) <= limit.0, "it is over the limit of {limit}; make it smaller");
+    Ok(bytes)
+}
+
+/// The plugins named on a command line.
+pub(crate) struct LocalPlugins {
+    pub files: Vec<PathBuf>,
+    pub configs: ConfigFiles,
+    pub grants: Grants,
+    pub install_crds: bool,
+    /// Whether to wait for better files when every plugin is rejected, rather than fail.
+    pub patient: bool,
+}
+
+struct Shared {
+    host: Host,
+    configs: Configs,
+    grants: Grants,
+    install_crds: bool,
+    /// The plugins that run, or might without their files changing.
+    hopeful: Mutex<HashSet<String>>,
+    hopeless: CancellationToken,
+}
+
+impl LocalPlugins {
+    /// Runs until `stop` completes, and then gives calls in flight `grace` to finish.
+    pub async fn run(self, host: Host, stop: impl Future<Output = ()>, grace: Duration) -> Result<()> {
+        let Self { files, configs, grants, install_crds, patient } = self;
+        let names = || files.iter().map(|file| plugin_name(file));
+        let add = |file: &PathBuf| {
+            host.plugin(&plugin_name(file))
+                .with_context(|| format!("a plugin is named after its file, {}", file.display()))
+        };
+        let mut plugins: Vec<Plugin> = files.iter().map(add).collect::<Result<_>>()?;
+
+        let notifier =
+            Notifier::new(files.iter().chain(&configs.shared).chain(configs.own.values()).map(PathBuf::as_path));
+        let (configs, hopeful) = (Configs::new(configs, names()), Mutex::new(names().collect()));
+        let shared = Shared { host, configs, grants, install_crds, hopeful, hopeless: CancellationToken::new() };
+        let follow_all = join_all(plugins.iter_mut().zip(&files).map(|(plugin, file)| {
+            let changes = notifier.follow(shared.configs.files.of(plugin.name()).chain([file]).cloned().collect());
+            let span = plugin.span();
+            shared.follow(plugin, file, changes).instrument(span)
+        }));
+        tokio::select! {
+            _ = follow_all, if !files.is_empty() => {}
+            () = shared.hopeless.cancelled(), if !patient => bail!("no plugin could be started"),
+            () = stop => {}
+        }
+        join_all(plugins.into_iter().map(|plugin| plugin.stop(grace))).await;
+        Ok(())
+    }
+}
+
+impl Shared {
+    async fn follow(&self, plugin: &mut Plugin, file: &Path, mut changes: Changes) {
+        let name = plugin.name().to_owned();
+        let mut active = None;
+        loop {
+            self.hopeful.lock().insert(name.clone());
+            let deployed = tokio::select! {
+                deployed = self.deploy(plugin, file, &mut active) => deployed,
+                () = changes.next() => continue,
+            };
+            if let Err(error) = deployed {
+                let running = active.as_ref().map(|(digest, _)| digest.as_str());
+                tracing::error!(error = format!("{error:#}"), still_running = running, "revision rejected");
+                let mut hopeful = self.hopeful.lock();
+                if running.is_none() && hopeful.remove(&name) && hopeful.is_empty() {
+                    self.hopeless.cancel();
+                }
+            }
+            changes.next().await;
+        }
+    }
+
+    /// `active` is the digest and the config that run.
+    async fn deploy(&self, plugin: &mut Plugin, file: &Path, active: &mut Option<(String, Value)>) -> Result<()> {
+        let module = read_module(self.host.sandbox(), file).await;
+        self.configs.learn(plugin.name(), module.as_ref().ok().map(Module::info));
+        let module = module?;
+        let wanted = (module.digest().to_owned(), self.configs.read(plugin.name(), module.info()).await?);
+        if active.as_ref() == Some(&wanted) {
+            tracing::info!(digest = module.digest(), "plugin is unchanged");
+            return Ok(());
+        }
+        let deploy = async {
+            let revision = Revision::new(module, wanted.1.clone(), self.host.home().namespace(), &self.grants).await?;
+            if self.install_crds {
+                crds::install(self.host.home(), revision.module().info()).await?;
+            }
+            plugin.swap(revision).await
+        };
+        deploy.await.with_context(|| format!("cannot run {}", file.display()))?;
+        *active = Some(wanted);
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! Where plugins come from.
+
+mod changes;
+mod config;
+mod crds;
+mod files;
+
+pub(crate) use config::{ConfigFiles, read_config};
+pub(crate) use files::{LocalPlugins, plugin_name, read_module};

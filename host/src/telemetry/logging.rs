@@ -1,0 +1,163 @@
+//! Writes each log event as one flat line that carries the fields of its spans.
+
+use std::{
+    borrow::Cow,
+    fmt::{self, Write as _},
+    io::{IsTerminal, Write as _},
+};
+
+use serde_json::Value;
+use tracing::{
+    Event, Level, Subscriber,
+    field::{Field, Visit},
+    span,
+};
+use tracing_subscriber::{
+    Layer,
+    filter::Targets,
+    layer::{Context, SubscriberExt},
+    registry::LookupSpan,
+    util::SubscriberInitExt,
+};
+
+/// Holds a JSON object of a plugin's own fields. They stay nested, so none can pose as the host's.
+const PLUGIN_FIELDS: &str = "fields";
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Sends the host's log to stderr. Libraries stay silent, as some of them log request bodies.
+pub(crate) fn init_logging(format: LogFormat, level: Level) {
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    tracing_subscriber::registry().with(ours).with(Lines { format, colour }).init();
+}
+
+/// Escapes whatever could start a new line, drive a terminal or reorder the text around it.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+struct Lines {
+    format: LogFormat,
+    colour: bool,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(fields);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
+            fields.0.extend(span.extensions().get::<Fields>().into_iter().flat_map(|outer| outer.0.clone()));
+        }
+        event.record(&mut fields);
+        let line = self.render(&format!("{:.3}", jiff::Timestamp::now()), *event.metadata().level(), fields);
+        // With stderr gone there is nowhere to report that, and reconciling matters more.
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+}
+
+impl Lines {
+    fn render(&self, time: &str, level: Level, Fields(mut fields): Fields) -> String {
+        let message = fields.iter().position(|(name, _)| *name == "message").map(|index| fields.remove(index).1);
+        let message = message.unwrap_or_default();
+        if self.format == LogFormat::Json {
+            let rest: String = fields.iter().map(|(name, value)| format!(",\"{name}\":{value}")).collect();
+            return format!("{{\"timestamp\":\"{time}\",\"level\":\"{level}\",\"message\":{message}{rest}}}\n");
+        }
+
+        let tint = match level {
+            Level::ERROR => "\x1b[31m",
+            Level::WARN => "\x1b[33m",
+            Level::INFO => "\x1b[32m",
+            _ => "\x1b[34m",
+        };
+        let [tint, dim, reset] = if self.colour { [tint, "\x1b[2m", "\x1b[0m"] } else { [""; 3] };
+        let mut line =
+            format!("{dim}{time}{reset} {tint}{level:<5}{reset} {}", printable(message.as_str().unwrap_or("")));
+        let mut push =
+            |name: &str, value: &Value| write!(line, " {dim}{name}={reset}{}", word(value)).expect("a String grows");
+        for (name, value) in &fields {
+            match value {
+                Value::Object(nested) => nested
+                    .iter()
+                    .for_each(|(key, value)| push(&format!("{name}.{}", word(&key.as_str().into())), value)),
+                _ => push(name, value),
+            }
+        }
+        line + "\n"
+    }
+}
+
+/// A value, quoted unless it is plainly one word.
+fn word(value: &Value) -> String {
+    match value.as_str() {
+        Some(text) if !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && c != '"' && c != '=') => {
+            text.to_owned()
+        }
+        _ => printable(&value.to_string()).into_owned(),
+    }
+}
+
+#[derive(Default)]
+struct Fields(Vec<(&'static str, Value)>);
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        let nested = (field.name() == PLUGIN_FIELDS).then(|| serde_json::from_str(value).ok()).flatten();
+        self.0.push((field.name(), nested.unwrap_or_else(|| value.into())));
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.0.push((field.name(), value.into()));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.0.push((field.name(), value.into()));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.0.push((field.name(), format!("{value:?}").into()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn render(format: LogFormat) -> String {
+        let fields = vec![
+            ("plugin", json!("a")),
+            ("message", json!("one\nERROR two \x1b[2J")),
+            ("fields", json!({"plugin": "b c", "x plugin": "\u{9b}"})),
+        ];
+        Lines { format, colour: false }.render("T", Level::INFO, Fields(fields))
+    }
+
+    #[test]
+    fn a_plugins_text_cannot_forge_a_line_or_a_field() {
+        assert_eq!(
+            render(LogFormat::Text),
+            "T INFO  one\\nERROR two \\u{1b}[2J plugin=a fields.plugin=\"b c\" fields.\"x plugin\"=\"\\u{9b}\"\n"
+        );
+        let line: Value = serde_json::from_str(&render(LogFormat::Json)).unwrap();
+        assert_eq!((&line["plugin"], &line["fields"]["plugin"]), (&json!("a"), &json!("b c")));
+        assert_eq!(line["message"], "one\nERROR two \x1b[2J");
+    }
+}
