@@ -1,5 +1,7 @@
 //! The task runner: `cargo xtask <task>`.
 
+mod demo;
+
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -13,16 +15,28 @@ use kubegraft_tests::{components, workspace};
 enum Task {
     /// Build target/release/kubegraft and target/plugins/<name>.wasm
     Build,
+    /// Run the bundled plugins on real local control planes, and swap one live
+    Demo {
+        /// Stay up until Ctrl-C, and print kubectl commands to try
+        #[arg(long)]
+        keep: bool,
+    },
     /// Check formatting, and run Clippy with warnings denied
     Lint,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    let outcome = match Task::parse() {
-        Task::Build => build().await,
-        Task::Lint => lint().await,
-    };
+fn main() -> ExitCode {
+    let task = Task::parse();
+    let runtime = tokio::runtime::Runtime::new().expect("a runtime starts");
+    let outcome = runtime.block_on(async {
+        match task {
+            Task::Build => build().await,
+            Task::Demo { keep } => demo::run(keep).await,
+            Task::Lint => lint().await,
+        }
+    });
+    // After Ctrl-C, a tool may still be unpacking. The next run discards it.
+    runtime.shutdown_background();
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE

@@ -1,0 +1,66 @@
+//! What the scenes play on: two clusters and one host.
+
+use std::{path::PathBuf, time::Instant};
+
+use anyhow::{Context, Result};
+use kubegraft_tests::{Cluster, Host, components, json, workspace};
+
+use super::{
+    narration::{fact, heading, say},
+    samples,
+    scenes::{SCENES, swap},
+};
+
+pub struct Stage {
+    // First, so that it is dropped while its clusters still run.
+    pub host: Host,
+    pub home: Cluster,
+    /// The cluster that plugins know as `service`.
+    pub service: Cluster,
+    /// The module that the swap brings in.
+    pub replacement: PathBuf,
+}
+
+impl Stage {
+    /// Builds everything, starts the clusters, and waits until the host runs every scene's plugin.
+    pub async fn set_up() -> Result<Self> {
+        heading("Building the host and the plugins");
+        crate::cargo(&["build", "--bin=kubegraft"]).await.context("the host does not build")?;
+        let modules = components::build_all().await?;
+        let replacement = components::build_variant(swap::PLUGIN, swap::FEATURE).await?;
+
+        heading("Starting two Kubernetes control planes");
+        let start = Instant::now();
+        let (home, service) = tokio::try_join!(Cluster::try_dedicated(), Cluster::try_dedicated())?;
+        say(format_args!(
+            "Each is a real etcd, kube-apiserver and kube-controller-manager. Up in {:.1?}.",
+            start.elapsed()
+        ));
+        for (name, cluster) in [("home", &home), ("service", &service)] {
+            fact(name, format_args!("Kubernetes {} at {}", cluster.version().await, cluster.url()));
+        }
+
+        heading("Starting one host");
+        let mut host = Host::on(&home)
+            .binary(workspace::target_dir().join("debug/kubegraft"))
+            .cluster("service", &service)
+            .args(["--install-crds"]);
+        for scene in SCENES {
+            for (cluster, files) in [(&home, scene.home_setup), (&service, scene.service_setup)] {
+                for file in files {
+                    samples::create(cluster, scene.plugin, file).await?;
+                }
+            }
+            let config = samples::read(scene.plugin, "config.yaml")?.pop().unwrap_or(json!({}));
+            host = host.module(scene.plugin, &modules[scene.plugin]).config(scene.plugin, config);
+        }
+        let host = host.start().await;
+        say(format_args!("Process {} runs these WebAssembly components, each in its own sandbox:", host.pid()));
+        for scene in SCENES {
+            let started = host.wait_log(json!({"message": "plugin started", "plugin": scene.plugin})).await;
+            let size = modules[scene.plugin].metadata()?.len() / 1024;
+            fact(scene.plugin, format_args!("{}, {size} KiB", swap::revision(&started)));
+        }
+        Ok(Self { host, home, service, replacement })
+    }
+}
