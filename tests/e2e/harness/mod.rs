@@ -2,6 +2,8 @@
 
 mod cluster;
 mod components;
+mod host;
+mod lifetime;
 mod proxy;
 
 use std::path::Path;
