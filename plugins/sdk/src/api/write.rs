@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Api, DeleteParams, Endpoint, Preconditions, Stored, apply::fold_string_data, stored::Edit};
 use crate::{
-    Error, ErrorExt, Key, Object, Resource, Result, ResultExt, bail, ensure,
+    Key, Object, Resource, Result, ResultExt, ensure,
     host::PatchType,
     json::{self, merge_patch},
 };
@@ -154,7 +154,7 @@ fn send(endpoint: &Endpoint, edit: Edit, method: Method, part: Part) -> Result<O
         Method::Put if body == old => return Ok(None),
         Method::Put => {
             ensure!(!endpoint.metadata_only, "updating with only metadata would erase the rest; use `patch`");
-            endpoint.update(&guarded(body.clone(), &old, true), subresource)
+            endpoint.update(&guarded(body.clone(), &old, true), subresource)?
         }
         Method::Patch => {
             let patch = merge_patch::diff(&old, &body);
@@ -165,14 +165,9 @@ fn send(endpoint: &Endpoint, edit: Edit, method: Method, part: Part) -> Result<O
             // keeps that from a successor. A list in the edits that wait needs the lock too: they
             // will be sent against this reply's version.
             let lock = part == Part::Status || merge_patch::replaces_list(&merge_patch::diff(&old, &new).into(), &old);
-            endpoint.patch(&key_of(&old), PatchType::Merge, &guarded(patch.into(), &old, lock), subresource)
+            endpoint.patch(&key_of(&old), PatchType::Merge, &guarded(patch.into(), &old, lock), subresource)?
         }
     };
-    // The server's 404 reads as if the object were gone.
-    if part == Part::Status && reply.as_ref().is_err_and(Error::is_not_found) && !endpoint.has_status_subresource()? {
-        bail!("{} has no status subresource; add one to its CRD", endpoint.kind.name());
-    }
-    let reply = reply?;
     let mut with_waiting_edits = None;
     if body != new {
         let mut edited = serde_json::from_slice(&reply)?;
