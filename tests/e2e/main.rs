@@ -1,3 +1,7 @@
 //! The end-to-end tests. They are one binary, so that they link once and share control planes.
 
+mod catapult;
 mod harness;
+mod inmemory_cluster;
+mod sdk;
+mod widget;

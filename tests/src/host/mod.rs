@@ -4,6 +4,7 @@ mod builder;
 mod log;
 mod metrics;
 mod module;
+mod passes;
 
 use std::{path::Path, process::ExitStatus};
 
