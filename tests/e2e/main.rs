@@ -2,6 +2,7 @@
 
 mod catapult;
 mod harness;
+mod host;
 mod inmemory_cluster;
 mod sdk;
 mod widget;

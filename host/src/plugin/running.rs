@@ -79,12 +79,22 @@ impl Wired {
         Self { routes: routes.collect(), module, context, watches: watches.concat() }
     }
 
-    /// Starts routing events, and queues every key at low priority.
+    /// Starts routing events, and queues every key at low priority with its backoff reset.
     pub fn run(self: &Arc<Self>) -> Running {
         let subscriptions = self.routes.iter().flatten().map(Route::open).collect();
         let mut tasks = JoinSet::new();
         for (routes, controller) in self.routes.iter().zip(&self.context.manifest.controllers) {
-            tasks.spawn(replay(routes.clone(), controller.resync.map(|period| period.0)));
+            let hold = routes[0].inbox.queue.restart();
+            let replays: Vec<_> = routes.iter().map(Route::replay).collect();
+            tasks.spawn(async move {
+                for replay in replays {
+                    replay.await;
+                }
+                drop(hold);
+            });
+            if let Some(period) = controller.resync {
+                tasks.spawn(resync(routes[0].clone(), period.0));
+            }
         }
         tasks.spawn(Monitor::new(self.watches.clone(), self.context.manifest.rules.clone()).report().in_current_span());
         tasks.spawn(sweep(self.clone()).in_current_span());
@@ -98,14 +108,11 @@ pub(super) struct Running {
     _tasks: JoinSet<()>,
 }
 
-async fn replay(routes: Vec<Arc<Route>>, resync: Option<Duration>) {
-    for route in &routes {
-        route.replay().await;
-    }
-    while let Some(period) = resync {
+async fn resync(primary: Arc<Route>, period: Duration) {
+    loop {
         // The jitter keeps plugins that started together from resyncing together.
         tokio::time::sleep(period.mul_f64(1.0 + fastrand::f64() / 10.0)).await;
-        routes[0].replay().await;
+        primary.replay().await;
     }
 }
 

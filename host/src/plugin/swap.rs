@@ -156,15 +156,14 @@ impl Plugin {
     fn flip(&mut self, wired: Arc<Wired>, controllers: Vec<Arc<Controller>>) {
         let message = if self.running.is_some() { "plugin swapped" } else { "plugin started" };
         self.slot.current.write().replace(wired.clone());
+        // The new routes open before the old ones close, so no event falls between them.
+        self.running = Some(wired.run());
         tracing::info!(digest = wired.module.digest(), version = error_text(&wired.module.info().version), "{message}");
         for (controller, declared) in controllers.iter().zip(&wired.context.manifest.controllers) {
             controller.metrics.max_workers.set(declared.workers as i64);
             controller.inbox.queue.set_workers(declared.workers);
-            controller.inbox.queue.restart();
         }
-        self.mailbox.queue.restart();
-        // The new routes open before the old ones close, so no event falls between them.
-        self.running = Some(wired.run());
+        drop(self.mailbox.queue.restart());
         self.controllers = controllers;
     }
 }

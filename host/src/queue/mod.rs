@@ -41,9 +41,14 @@ impl<K: Clone + Hash + Ord> Queue<K> {
         self.change(|schedule, _| schedule.forgive(key));
     }
 
-    /// Forgets all failures, and wakes whatever was waiting at low priority.
-    pub fn restart(&self) {
-        self.change(Schedule::restart);
+    /// Forgets all failures, and wakes whatever was waiting at low priority. No such key runs until
+    /// the hold is dropped, so that the caller can add to the backlog without any running twice.
+    pub fn restart(self: &Arc<Self>) -> BacklogHold<K> {
+        self.change(|schedule, now| {
+            schedule.backlog_holds += 1;
+            schedule.restart(now);
+        });
+        BacklogHold(self.clone())
     }
 
     /// Waits for a free worker and a key to give it.
@@ -61,6 +66,15 @@ impl<K: Clone + Hash + Ord> Queue<K> {
     fn change(&self, change: impl FnOnce(&mut Schedule<K>, Instant)) {
         change(&mut self.schedule.lock(), Instant::now());
         self.changed.notify_one();
+    }
+}
+
+/// Keeps low-priority keys waiting until it is dropped.
+pub(crate) struct BacklogHold<K: Clone + Hash + Ord>(Arc<Queue<K>>);
+
+impl<K: Clone + Hash + Ord> Drop for BacklogHold<K> {
+    fn drop(&mut self) {
+        self.0.change(|schedule, _| schedule.backlog_holds -= 1);
     }
 }
 

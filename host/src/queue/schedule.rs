@@ -43,6 +43,8 @@ pub(crate) enum Outcome {
 
 pub(super) struct Schedule<K> {
     pub workers: usize,
+    /// While there are any, low-priority keys are not handed out.
+    pub backlog_holds: usize,
     pub(super) entries: HashMap<K, Entry>,
     /// Per priority, in order of arrival.
     ready: [BTreeMap<u64, K>; 2],
@@ -88,7 +90,7 @@ struct Woken {
 impl<K: Clone + Hash + Ord> Schedule<K> {
     pub fn new(metrics: QueueMetrics) -> Self {
         let (entries, ready, timers) = Default::default();
-        Self { workers: 0, entries, ready, timers, arrivals: 0, turns: 0, running: 0, metrics }
+        Self { workers: 0, backlog_holds: 0, entries, ready, timers, arrivals: 0, turns: 0, running: 0, metrics }
     }
 
     pub fn wake(&mut self, key: &K, priority: Priority, change: Option<u64>, now: Instant) {
@@ -152,9 +154,10 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
             }
         }
 
-        let [low, high] = &self.ready;
+        let [low, high] = self.ready.each_ref().map(|keys| keys.values().next());
+        let low = low.filter(|_| self.backlog_holds == 0);
         let (first, second) = if (self.turns + 1).is_multiple_of(BACKLOG_TURN) { (low, high) } else { (high, low) };
-        let next = first.values().chain(second.values()).next().filter(|_| self.running < self.workers);
+        let next = first.or(second).filter(|_| self.running < self.workers);
         let key = next.cloned().ok_or_else(|| self.timers.first().map(|(due, _)| *due))?;
         let entry = self.entry(&key);
         entry.allowance.spend(RUN_RATE, now);
@@ -221,14 +224,14 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
         let entry = self.entries.get_mut(key).expect("a scheduled key has an entry");
         match entry.state {
             State::Resting(due) | State::Delayed(due) | State::Throttled(due) => {
-                drop(self.timers.remove(&(due, key.clone())))
+                self.timers.remove(&(due, key.clone()));
             }
             State::Ready { arrival, .. } => drop(self.ready[entry.priority as usize].remove(&arrival)),
             State::Parked | State::Running(_) => {}
         }
         match state {
             State::Resting(due) | State::Delayed(due) | State::Throttled(due) => {
-                drop(self.timers.insert((due, key.clone())))
+                self.timers.insert((due, key.clone()));
             }
             State::Ready { arrival, .. } => drop(self.ready[priority as usize].insert(arrival, key.clone())),
             State::Parked | State::Running(_) => {}

@@ -118,7 +118,11 @@ async fn a_restart_wakes_failed_keys_with_a_clean_record() {
         queue.wake(&key, High, None);
         queue.next().await.finish(outcome, Vec::new());
     }
-    queue.restart();
+    let hold = queue.restart();
+    queue.wake(&4, High, None);
+    queue.next().await.finish(Done, Vec::new());
+    assert!(stays_empty(&queue).await);
+    drop(hold);
     let turns = [queue.next().now_or_never().unwrap(), queue.next().now_or_never().unwrap()];
     assert_eq!(turns.iter().map(|turn| (turn.key, turn.failures)).collect::<BTreeMap<_, _>>(), [(1, 0), (2, 0)].into());
     assert!(stays_empty(&queue).await);

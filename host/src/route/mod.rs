@@ -47,11 +47,14 @@ impl Route {
         self.watch.subscribe(move |event| route.handle(event))
     }
 
-    /// Routes everything in the cache, at low priority.
-    pub async fn replay(&self) {
-        for object in self.watch.snapshot() {
-            self.handle(&Event::Listed(object));
-            tokio::task::consume_budget().await;
+    /// Routes everything that is in the cache now, at low priority.
+    pub fn replay(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let (route, objects) = (self.clone(), self.watch.snapshot());
+        async move {
+            for object in objects {
+                route.handle(&Event::Listed(object));
+                tokio::task::consume_budget().await;
+            }
         }
     }
 

@@ -1,0 +1,12 @@
+//! The host itself, mostly driven through the `probe` guest.
+
+mod access;
+mod bad_input;
+mod commands;
+mod probe;
+mod reads;
+mod routing;
+mod sandbox;
+mod swap;
+mod telemetry;
+mod watches;

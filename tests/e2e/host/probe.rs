@@ -1,0 +1,130 @@
+//! Runs scripts in the `probe` guest, in a namespace of the test's own.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use kubegraft_tests::{Cluster, Endpoint, Host, HostBuilder, Kind, Value, component, json};
+
+pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
+pub const WIDGET: Kind = Kind::new("example.kubegraft.io/v1", "Widget");
+pub const MAP: Kind = Kind::CONFIG_MAP;
+
+pub struct Probe {
+    pub cluster: Cluster,
+    pub namespace: String,
+    /// The probe's config. It starts with a controller for the namespace's Leases, and no other right.
+    pub config: Value,
+    runs: AtomicU32,
+}
+
+impl Probe {
+    pub async fn new() -> Self {
+        let cluster = Cluster::home().await;
+        let namespace = cluster.namespace("probe").await;
+        let primary = json!({"apiVersion": LEASE.api_version, "kind": LEASE.kind, "namespace": namespace});
+        let controller = json!({"name": "probe", "primary": primary, "watches": []});
+        let manifest = json!({"manifestVersion": 1, "controllers": [controller], "rules": [], "start": false});
+        Self { cluster, namespace, config: json!({"manifest": manifest}), runs: AtomicU32::new(0) }.allow(
+            "coordination.k8s.io",
+            "leases",
+            &["get", "list", "watch"],
+        )
+    }
+
+    /// Adds a rule for the namespace.
+    pub fn allow(self, group: &str, resource: &str, verbs: &[&str]) -> Self {
+        let namespace = self.namespace.clone();
+        self.rule(json!({"namespace": namespace, "apiGroups": [group], "resources": [resource], "verbs": verbs}))
+    }
+
+    pub fn rule(mut self, rule: Value) -> Self {
+        self.config["manifest"]["rules"].as_array_mut().unwrap().push(rule);
+        self
+    }
+
+    /// Adds a watch: on the namespace's ConfigMaps, with every right to them, unless `fields` say otherwise.
+    pub fn watch(mut self, fields: Value) -> Self {
+        let mut watch = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": self.namespace});
+        watch.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        self.controller()["watches"].as_array_mut().unwrap().push(watch);
+        self.allow("", "configmaps", &["*"])
+    }
+
+    /// Sets a key of the manifest.
+    pub fn with(mut self, key: &str, value: Value) -> Self {
+        self.config["manifest"][key] = value;
+        self
+    }
+
+    pub fn controller(&mut self) -> &mut Value {
+        &mut self.config["manifest"]["controllers"][0]
+    }
+
+    pub fn on(&self, endpoint: &impl Endpoint) -> HostBuilder {
+        Host::on(endpoint).plugin("probe").config("probe", self.config.clone())
+    }
+
+    pub async fn start(&self) -> Host {
+        self.on(&self.cluster).start().await
+    }
+
+    /// Gives a running host the config as it now is.
+    pub fn reconfigure(&self, host: &Host) {
+        fs::write(host.dir().join("next.json"), self.config.to_string()).unwrap();
+        fs::rename(host.dir().join("next.json"), host.dir().join("probe.config.json")).unwrap();
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.namespace)
+    }
+
+    /// A ConfigMap of the namespace, whose `data.v` is `value`.
+    pub fn map(&self, name: &str, value: &str, metadata: Value) -> Value {
+        MAP.object(&self.key(name), json!({"metadata": metadata, "data": {"v": value}}))
+    }
+
+    /// Creates or changes the Lease `name`, so that reconciling it runs `script`.
+    pub async fn submit(&self, name: &str, script: Value) -> Value {
+        self.cluster
+            .apply(LEASE.object(&self.key(name), json!({"metadata": {"annotations": {"script": script.to_string()}}})))
+            .await
+    }
+
+    /// Runs a script under a new key, and returns the result of each step of its first reconcile.
+    pub async fn run(&self, host: &Host, script: Value) -> Vec<Value> {
+        let name = format!("run-{}", self.runs.fetch_add(1, Ordering::Relaxed));
+        self.submit(&name, script).await;
+        let reconciled = self.wait_reconciles(host, &name, 1).await;
+        results(host, &json!({"reconcile_id": reconciled[0]["reconcile_id"]}))
+    }
+
+    pub async fn wait_reconciles(&self, host: &Host, name: &str, count: usize) -> Vec<Value> {
+        host.wait_logs(json!({"message": "reconciled", "key": self.key(name)}), count).await
+    }
+
+    pub fn reconciles(&self, host: &Host, name: &str) -> usize {
+        host.logs(&json!({"message": "reconciled", "key": self.key(name)})).len()
+    }
+}
+
+/// The results of the steps whose log lines match `pattern`.
+pub fn results(host: &Host, pattern: &Value) -> Vec<Value> {
+    let steps = host.logs(pattern).into_iter().filter(|line| line["fields"]["step"].is_string());
+    steps.map(|line| serde_json::from_str(line["message"].as_str().unwrap()).unwrap()).collect()
+}
+
+/// The probe with another digest: a custom section is added.
+pub fn other_build() -> Vec<u8> {
+    [fs::read(component("probe")).unwrap(), b"\x00\x02\x01x".to_vec()].concat()
+}
+
+/// A CRD of any content, in a group of its own. Its plural is nothing that could be guessed.
+pub fn crd(group: &str, scope: &str) -> Value {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+    let spec =
+        json!({"group": group, "scope": scope, "names": {"kind": "Foo", "plural": "fooz"}, "versions": [version]});
+    Kind::CRD.object(&format!("fooz.{group}"), json!({"spec": spec}))
+}

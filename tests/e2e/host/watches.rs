@@ -1,0 +1,162 @@
+//! Watches under faults.
+
+use kubegraft_tests::{Fault, Kind, Match, Proxy, Reply, Value, json};
+
+use super::probe::{MAP, Probe, crd, results};
+
+#[tokio::test]
+async fn a_broken_watch_resumes_where_it_was() {
+    let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+    let proxy = Proxy::to(&probe.cluster).await;
+    let host = probe.on(&proxy).start().await;
+    let seen = probe.cluster.create(probe.map("seen", "1", json!({}))).await;
+    probe.wait_reconciles(&host, "seen", 1).await;
+
+    let hold = proxy.hold_watches("configmaps");
+    probe.cluster.create(probe.map("missed", "1", json!({}))).await;
+    let watch = Match::new("watch", "configmaps");
+    let _outage = proxy.inject(watch.clone(), 2, Fault::Answer(Reply::status(503, "ServiceUnavailable")));
+    proxy.cut_watches("configmaps");
+    let watches = proxy.wait_requests(&watch, 4).await;
+    drop(hold);
+
+    probe.wait_reconciles(&host, "missed", 1).await;
+    let version = |text: &str| text.parse::<u64>().unwrap();
+    assert!(
+        version(&watches[3].query("resourceVersion").unwrap())
+            >= version(seen["metadata"]["resourceVersion"].as_str().unwrap())
+    );
+    assert_eq!(proxy.requests(&Match::new("list", "configmaps")).len(), 1);
+    host.wait_log(json!({"message": "watches have recovered", "plugin": "probe"})).await;
+    assert_eq!((host.logs(&json!({"message": "a watch is failing"})).len(), probe.reconciles(&host, "seen")), (1, 1));
+}
+
+#[tokio::test]
+async fn a_relist_finds_what_changed_in_the_gap_and_wakes_nothing_else() {
+    let status = |code: u16, message: &str| json!({"kind": "Status", "code": code, "message": message});
+    let in_stream = |status: Value| Reply::new(200, format!("{}\n", json!({"type": "ERROR", "object": status})));
+    let too_large = status(504, "Timeout: Too large resource version: 9, current: 1");
+    let replies = [
+        Reply::status(410, "Expired"),
+        in_stream(status(410, "too old resource version")),
+        Reply::new(504, too_large.to_string()),
+        in_stream(too_large),
+        Reply::new(200, "not JSON\n"),
+    ];
+
+    for reply in replies {
+        let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+        for name in ["same", "deleted"] {
+            probe.cluster.create(probe.map(name, "1", json!({}))).await;
+        }
+        let proxy = Proxy::to(&probe.cluster).await;
+        let host = probe.on(&proxy).start().await;
+        host.wait_logs(json!({"message": "reconciled"}), 2).await;
+
+        let hold = proxy.hold_watches("configmaps");
+        probe.cluster.delete(MAP, &probe.key("deleted")).await;
+        let _fault = proxy.inject(Match::new("watch", "configmaps"), 1, Fault::Answer(reply));
+        proxy.cut_watches("configmaps");
+        drop(hold);
+        probe.wait_reconciles(&host, "deleted", 2).await;
+        probe.run(&host, json!([])).await;
+        assert_eq!([proxy.requests(&Match::new("list", "configmaps")).len(), probe.reconciles(&host, "same")], [2, 1]);
+    }
+}
+
+#[tokio::test]
+async fn one_unreadable_object_is_skipped_without_being_quoted() {
+    let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+    let good = probe.cluster.create(probe.map("good", "1", json!({}))).await;
+    let bad = json!({"metadata": {"name": "bad", "generation": "hunter2"}, "data": {"v": "hunter2"}});
+    let list = json!({"metadata": {"resourceVersion": good["metadata"]["resourceVersion"]}, "items": [bad, good]});
+    let proxy = Proxy::to(&probe.cluster).await;
+    let _fault = proxy.inject(Match::new("list", "configmaps"), 1, Fault::Answer(Reply::new(200, list.to_string())));
+    let host = probe.on(&proxy).start().await;
+    probe.wait_reconciles(&host, "good", 1).await;
+    host.wait_log(json!({"message": "skipping an object that cannot be read"})).await;
+    assert!(!json!(host.logs(&json!({}))).to_string().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_plugin_that_may_list_but_not_watch_waits_for_the_right() {
+    let probe = Probe::new().await;
+    let (cluster, rbac) = (&probe.cluster, "rbac.authorization.k8s.io");
+    let version = format!("{rbac}/v1");
+    let role = |verbs: &[&str]| {
+        let rules = json!({"rules": [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs}]});
+        Kind::new(&version, "Role").object(&probe.key("reader"), rules)
+    };
+    cluster.apply(role(&["list"])).await;
+    let binding = json!({"roleRef": {"apiGroup": rbac, "kind": "Role", "name": "reader"}, "subjects": [{"kind": "User", "name": probe.namespace}]});
+    cluster.create(Kind::new(&version, "RoleBinding").object(&probe.key("reader"), binding)).await;
+    probe.submit("a", json!([])).await;
+
+    let host = probe.on(&cluster.add_user(&probe.namespace)).spawn();
+    host.wait_log_containing(json!({"message": "plugin is waiting"}), "reason", r#"cannot watch resource "leases""#)
+        .await;
+    assert_eq!(probe.reconciles(&host, "a"), 0);
+    cluster.apply(role(&["list", "watch"])).await;
+    probe.wait_reconciles(&host, "a", 1).await;
+}
+
+#[tokio::test]
+async fn a_crd_may_come_late_go_and_return_with_another_scope() {
+    let probe = Probe::new().await;
+    let (group, namespace) = (format!("{}.test", probe.namespace), probe.namespace.clone());
+    let version = format!("{group}/v1");
+    let map = json!({"type": "label", "nameLabel": "wake", "namespaceLabel": "in"});
+    let probe = probe
+        .watch(json!({"apiVersion": version, "kind": "Foo", "map": map}))
+        .rule(json!({"apiGroups": [group], "resources": ["fooz"], "verbs": ["*"]}));
+    let (cluster, foo) = (&probe.cluster, Kind::new(&version, "Foo"));
+    let labels = |wake| json!({"metadata": {"labels": {"wake": wake, "in": namespace}}});
+
+    let host = probe.on(cluster).spawn();
+    let waiting = host.wait_log(json!({"message": "plugin is waiting"})).await;
+    assert_eq!(waiting["reason"], format!("the cluster does not serve Foo ({version}); install its CRD"));
+    cluster.install_crd(crd(&group, "Namespaced")).await;
+    cluster.create(foo.object(&probe.key("a"), labels("first"))).await;
+    probe.wait_reconciles(&host, "first", 1).await;
+
+    cluster.delete(Kind::CRD, &format!("fooz.{group}")).await;
+    host.wait_log_containing(json!({"message": "a watch is failing"}), "reason", "does not serve Foo").await;
+    let list = json!([{"do": "list", "apiVersion": version, "kind": "Foo", "namespace": namespace}]);
+    assert_eq!(probe.run(&host, list.clone()).await[0]["reason"], "KindNotServed");
+
+    cluster.wait_gone(Kind::CRD, &format!("fooz.{group}")).await;
+    cluster.install_crd(crd(&group, "Cluster")).await;
+    cluster.create(foo.object("b", labels("second"))).await;
+    probe.wait_reconciles(&host, "second", 1).await;
+    assert_eq!(probe.run(&host, list).await, [json!([["b"]])]);
+}
+
+#[tokio::test]
+async fn an_optional_watch_holds_nothing_up_and_joins_in_later() {
+    let probe = Probe::new().await;
+    let group = format!("{}.test", probe.namespace);
+    let version = format!("{group}/v1");
+    let probe =
+        probe.watch(json!({"apiVersion": version, "kind": "Foo", "optional": true})).allow(&group, "fooz", &["*"]);
+    let host = probe.start().await;
+    probe.submit("reader", json!([{"do": "get", "apiVersion": version, "kind": "Foo", "key": probe.key("a")}])).await;
+    probe.wait_reconciles(&host, "reader", 1).await;
+
+    probe.cluster.install_crd(crd(&group, "Namespaced")).await;
+    probe.cluster.create(Kind::new(&version, "Foo").object(&probe.key("a"), json!({}))).await;
+    probe.wait_reconciles(&host, "reader", 2).await;
+    let seen = results(&host, &json!({"key": probe.key("reader")}));
+    assert_eq!([&seen[0]["reason"], &seen[1]["kind"]], ["KindNotServed", "Foo"]);
+}
+
+#[tokio::test]
+async fn plugins_share_a_watch() {
+    let probe = Probe::new().await;
+    let twin = kubegraft_tests::component("probe");
+    let host = probe.on(&probe.cluster).module("twin", twin).config("twin", probe.config.clone()).start().await;
+    probe.submit("a", json!([])).await;
+    let plugins = probe.wait_reconciles(&host, "a", 2).await;
+    assert_ne!(plugins[0]["plugin"], plugins[1]["plugin"]);
+    let requests = host.requests(&probe.cluster).await.into_iter().filter(|request| request.resource == "leases");
+    assert_eq!(requests.map(|request| request.verb).collect::<Vec<_>>(), ["list", "watch"]);
+}
