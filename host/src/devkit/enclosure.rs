@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// Leads the process group, and kills it when the owner's end of its stdin closes.
 const KILLER: &str = "read _; kill -s KILL 0";
 /// Removes the directory when the killer is gone. A dying process may yet finish one last write.
-const SWEEPER: &str = r#"read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+const SWEEPER: &str = r#"PATH=$PATH:/usr/bin:/bin; read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
 
 /// A private temporary directory and a process group, both of which end with their owner.
 ///
