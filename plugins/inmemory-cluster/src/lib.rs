@@ -7,6 +7,7 @@ mod config;
 mod groups;
 mod kinds;
 mod mux;
+mod ports;
 mod reconcile;
 mod restore;
 mod route;
