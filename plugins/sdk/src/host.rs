@@ -13,6 +13,10 @@ pub(crate) use bindings::kubegraft::controller::{
     types::{Error, Failure, Key, Kind},
 };
 pub(crate) use wasip2::{
-    clocks::{monotonic_clock::now as monotonic_nanos, wall_clock::now as wall_clock},
+    clocks::{
+        monotonic_clock::{now as monotonic_nanos, subscribe_duration as timer},
+        wall_clock::now as wall_clock,
+    },
+    http, io,
     random::random::{get_random_bytes as random_bytes, get_random_u64 as random_u64},
 };

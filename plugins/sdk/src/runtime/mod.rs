@@ -1,6 +1,7 @@
 //! The plugin's surroundings, apart from clusters.
 
 pub mod event;
+pub mod http;
 pub mod log;
 mod metric;
 pub mod random;
