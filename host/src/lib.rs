@@ -35,7 +35,7 @@ mod source;
 mod telemetry;
 
 pub use api::Client;
-pub use capabilities::Grants;
+pub use capabilities::{Grants, NetworkGrant};
 pub use plugin::{Host, Plugin, Revision};
 pub use sandbox::{Module, Sandbox, SandboxOptions};
 

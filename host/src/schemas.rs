@@ -6,12 +6,15 @@ use schemars::schema_for;
 
 use crate::{
     api::Resource,
-    interface::{Info, Manifest, Options},
+    interface::{Chart, ConnectOptions, Info, Manifest, Options, Release},
 };
 
 #[test]
 fn the_published_schemas_match_the_types() {
     let schemas = [
+        ("chart", schema_for!(Chart)),
+        ("connect", schema_for!(ConnectOptions)),
+        ("release", schema_for!(Release)),
         ("info", schema_for!(Info)),
         ("manifest", schema_for!(Manifest)),
         ("options", schema_for!(Options)),

@@ -23,15 +23,18 @@
 //! # }
 //! ```
 
+mod charts;
 mod cluster;
 pub mod components;
 mod documents;
 mod host;
 mod proxy;
 mod request;
+mod site;
 mod wait;
 pub mod workspace;
 
+pub use charts::{ChartRepo, helm};
 pub use cluster::{Cluster, Exclusive, Kind, client_for, key_of};
 pub use components::{component, component_with};
 pub use documents::{includes, read_yaml, read_yaml_dir};
@@ -40,6 +43,7 @@ pub use proxy::{Fault, Hold, Injection, Proxy, Reply};
 pub use request::{Match, Request};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
+pub use site::Site;
 pub use wait::{DEADLINE, eventually, eventually_within};
 
 /// Turns an error into a test failure that shows its whole chain of causes.

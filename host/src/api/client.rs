@@ -37,12 +37,18 @@ struct Shared {
     transport: kube::Client,
     /// Host and port, without any credentials that the URL holds.
     server: String,
+    /// Stands for the server in metrics.
+    host_label: String,
     discovery: Discovery,
 }
 
 impl Client {
     /// Prepares a connection. Nothing is sent yet.
-    pub fn new(mut config: kube::Config) -> anyhow::Result<Self> {
+    pub fn new(config: kube::Config) -> anyhow::Result<Self> {
+        Self::labelled(config, None)
+    }
+
+    pub(super) fn labelled(mut config: kube::Config, host_label: Option<&str>) -> anyhow::Result<Self> {
         // kube's retries would repeat a POST, for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
@@ -50,8 +56,15 @@ impl Client {
         let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 });
         let server =
             format!("{}:{port}", url.host().context("its `server` is not a URL; write one such as https://host:6443")?);
+        let host_label = host_label.unwrap_or(&server).to_owned();
         let transport = config.try_into().context("its credentials or certificates are unusable")?;
-        Ok(Self(Arc::new(Shared { id: fastrand::u64(..), transport, server, discovery: Discovery::default() })))
+        Ok(Self(Arc::new(Shared {
+            id: fastrand::u64(..),
+            transport,
+            server,
+            host_label,
+            discovery: Discovery::default(),
+        })))
     }
 
     /// The API server's host and port.
@@ -80,7 +93,17 @@ impl Client {
 
     /// How the cluster serves a kind.
     pub(crate) async fn resolve(&self, kind: &Kind) -> Result<Arc<Resource>, Error> {
-        self.0.discovery.resolve(self, kind).await
+        kind.check().map_err(Error::bad_request)?;
+        let found = self.0.discovery.find(self, &kind.api_version, |resource| resource.kind.kind == kind.kind).await?;
+        found.ok_or_else(|| Error::not_served(kind))
+    }
+
+    /// The kind behind a name in a URL.
+    pub(crate) async fn resolve_plural(&self, api_version: &str, plural: &str) -> Result<Arc<Resource>, Error> {
+        let named = Kind::new(api_version, plural);
+        named.check().map_err(Error::bad_request)?;
+        let found = self.0.discovery.find(self, api_version, |resource| resource.plural == plural).await?;
+        found.ok_or_else(|| Error::not_served(&named))
     }
 
     /// Makes the next [`Self::resolve`] ask again, after a sign that its last answer is out of date.
@@ -95,13 +118,17 @@ impl Client {
 
     pub(crate) async fn send(&self, request: &Request) -> Result<Bytes, Error> {
         let deadline = Instant::now() + DEADLINE;
-        let body = self.open(request, deadline).await?;
-        self.collect(body, deadline).await
+        self.collect(self.open(request, deadline).await?.into_body(), deadline).await
     }
 
-    /// Starts a request whose reply is a stream. Only the reply's head has a deadline.
+    /// Starts a request whose reply is passed on as it comes. Only the reply's head has a deadline.
+    pub(crate) async fn forward(&self, request: &Request) -> Result<Response<Body>, Error> {
+        self.open(request, Instant::now() + DEADLINE).await
+    }
+
+    /// Like [`Self::forward`], but notices when the resource itself has gone.
     pub(crate) async fn stream(&self, resource: &Resource, request: &Request) -> Result<Body, Error> {
-        self.open(request, Instant::now() + DEADLINE).await.map_err(|error| self.explain(resource, error))
+        self.forward(request).await.map(Response::into_body).map_err(|error| self.explain(resource, error))
     }
 
     /// One page of a list.
@@ -133,18 +160,18 @@ impl Client {
         })
     }
 
-    async fn open(&self, request: &Request, deadline: Instant) -> Result<Body, Error> {
+    async fn open(&self, request: &Request, deadline: Instant) -> Result<Response<Body>, Error> {
         let mut retries = 0;
         loop {
             let sent = timeout_at(deadline, self.0.transport.send(request.to_http()?)).await;
             let status = sent.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
-            RequestCounts::global().record(self.server(), &request.method, status);
+            RequestCounts::global().record(&self.0.host_label, &request.method, status);
             let response = sent
                 .map_err(|_| self.unreachable("timed out"))?
                 .map_err(|error| self.unreachable(anyhow::Error::new(error).root_cause()))?;
             let status = response.status();
             if status.is_success() {
-                return Ok(response.into_body());
+                return Ok(response);
             }
             let retry_at = retry_after(&request.method, &response).map(|delay| Instant::now() + delay);
             let error = Error::from_reply(status, &self.collect(response.into_body(), deadline).await?);

@@ -80,29 +80,31 @@ struct Answer {
 }
 
 impl Discovery {
-    pub async fn resolve(&self, client: &Client, kind: &Kind) -> Result<Arc<Resource>, Error> {
-        let find = |answer: &Answer| answer.resources.iter().find(|resource| resource.kind.kind == kind.kind).cloned();
-        if let Some(answer) = self.api_versions.lock().get(&kind.api_version) {
-            match find(answer) {
-                Some(resource) if answer.at.elapsed() < FRESH_IF_FOUND => return Ok(resource),
-                None if answer.at.elapsed() < FRESH_IF_MISSING && kind.check().is_ok() => {
-                    return Err(Error::not_served(kind));
-                }
-                _ => {}
+    /// `api_version` must have been checked.
+    pub async fn find(
+        &self,
+        client: &Client,
+        api_version: &str,
+        wanted: impl Fn(&Resource) -> bool,
+    ) -> Result<Option<Arc<Resource>>, Error> {
+        let find = |answer: &Answer| answer.resources.iter().find(|resource| wanted(resource)).cloned();
+        if let Some(answer) = self.api_versions.lock().get(api_version) {
+            let found = find(answer);
+            if answer.at.elapsed() < if found.is_some() { FRESH_IF_FOUND } else { FRESH_IF_MISSING } {
+                return Ok(found);
             }
         }
 
-        kind.check().map_err(Error::bad_request)?;
-        let fetched = fetch(client, &kind.api_version).await;
+        let fetched = fetch(client, api_version).await;
         let mut api_versions = self.api_versions.lock();
         let resources = match fetched {
             Ok(resources) => resources,
             // An old answer beats none: it lets cached reads go on through an outage.
             Err(error) => {
-                let Some(answer) = api_versions.get_mut(&kind.api_version) else { return Err(error) };
+                let Some(answer) = api_versions.get_mut(api_version) else { return Err(error) };
                 let resource = find(answer).ok_or(error)?;
                 answer.at = Instant::now();
-                return Ok(resource);
+                return Ok(Some(resource));
             }
         };
         if api_versions.len() >= MAX_API_VERSIONS {
@@ -110,8 +112,8 @@ impl Discovery {
         }
         let answer = Answer { at: Instant::now(), resources };
         let found = find(&answer);
-        api_versions.insert(kind.api_version.clone(), answer);
-        found.ok_or_else(|| Error::not_served(kind))
+        api_versions.insert(api_version.to_owned(), answer);
+        Ok(found)
     }
 
     pub fn forget(&self, api_version: &str) {

@@ -37,7 +37,7 @@ impl Client {
     }
 }
 
-async fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<kube::Config> {
+pub(super) async fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<kube::Config> {
     let known: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
     match context.or(kubeconfig.current_context.as_deref()).filter(|name| !name.is_empty()) {
         _ if known.is_empty() => bail!("it has no contexts; check that this is the right file"),

@@ -3,14 +3,13 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
-use http::Method;
+use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Error, Resource};
 use crate::model::{Query, check_segment};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-const JSON: &str = "application/json";
 
 /// How a patch is to be read.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -27,8 +26,8 @@ pub(crate) struct Request {
     pub(super) method: Method,
     path: String,
     query: Vec<(&'static str, String)>,
-    accept: &'static str,
-    content_type: &'static str,
+    accept: HeaderValue,
+    content_type: HeaderValue,
     body: Bytes,
 }
 
@@ -36,7 +35,8 @@ impl Request {
     /// A GET of a path that the host itself spelled.
     pub fn get(path: impl Into<String>) -> Self {
         let (query, body) = Default::default();
-        Self { method: Method::GET, path: path.into(), query, accept: JSON, content_type: JSON, body }
+        let json = HeaderValue::from_static("application/json");
+        Self { method: Method::GET, path: path.into(), query, accept: json.clone(), content_type: json, body }
     }
 
     /// A GET of a collection, an object or a subresource.
@@ -84,13 +84,21 @@ impl Request {
     /// Asks for the metadata alone of one object, or of each object in a watch.
     pub fn metadata_only(self, only: bool) -> Self {
         let accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-        if only { Self { accept, ..self } } else { self }
+        if only { self.accepting(HeaderValue::from_static(accept)) } else { self }
     }
 
     /// Asks for the metadata alone of each object in a list.
     pub fn metadata_list_only(self, only: bool) -> Self {
         let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        if only { Self { accept, ..self } } else { self }
+        if only { self.accepting(HeaderValue::from_static(accept)) } else { self }
+    }
+
+    pub fn accepting(self, accept: HeaderValue) -> Self {
+        Self { accept, ..self }
+    }
+
+    pub fn with_content_type(self, content_type: HeaderValue) -> Self {
+        Self { content_type, ..self }
     }
 
     pub fn with_body(self, method: Method, body: impl Into<Bytes>) -> Self {
@@ -104,7 +112,7 @@ impl Request {
             PatchType::Strategic => "application/strategic-merge-patch+json",
             PatchType::Apply => "application/apply-patch+yaml",
         };
-        Self { content_type, ..self.with_body(Method::PATCH, patch) }
+        self.with_body(Method::PATCH, patch).with_content_type(HeaderValue::from_static(content_type))
     }
 
     pub(super) fn to_http(&self) -> Result<http::Request<kube::client::Body>, Error> {
@@ -113,8 +121,8 @@ impl Request {
         http::Request::builder()
             .method(&self.method)
             .uri(format!("{}{separator}{query}", self.path))
-            .header(http::header::ACCEPT, self.accept)
-            .header(http::header::CONTENT_TYPE, self.content_type)
+            .header(http::header::ACCEPT, &self.accept)
+            .header(http::header::CONTENT_TYPE, &self.content_type)
             .header(http::header::USER_AGENT, concat!("kubegraft/", env!("CARGO_PKG_VERSION")))
             .body(self.body.clone().into())
             .map_err(Error::bad_request)

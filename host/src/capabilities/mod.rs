@@ -1,9 +1,12 @@
 //! What a plugin can do, and the checks on doing it. Nothing here knows of Wasm.
 
+mod charts;
 mod events;
 mod grants;
+mod keys;
 mod kube;
 mod log;
+mod network;
 mod state;
 
 use std::sync::Arc;
@@ -12,12 +15,15 @@ pub(crate) use events::{Recorder, Severity};
 pub use grants::Grants;
 pub use kube::Cluster;
 pub(crate) use log::{Log, clip};
+pub use network::NetworkGrant;
+pub(crate) use network::{HttpError, Timeouts};
 pub(crate) use state::State;
 
 use crate::{
     api::{self, Client},
     cache::{Watch, Writes},
     interface::Manifest,
+    queue::MAX_CHANGES,
     route::Tracker,
     telemetry::DeclaredMetric,
 };
@@ -62,6 +68,7 @@ pub(crate) enum Purpose {
 }
 
 /// The host's side of one call into a plugin.
+#[derive(Default)]
 pub(crate) struct Call {
     pub log: Log,
     /// None for `info` and `describe`.
@@ -69,12 +76,30 @@ pub(crate) struct Call {
     /// The change ids of the writes made so far.
     changes: Vec<u64>,
     lists: kube::OpenLists,
+    connects: Quota,
+    keys: Quota,
+    open_requests: network::OpenRequests,
+}
+
+/// Counts one call's uses of something costly.
+#[derive(Default)]
+struct Quota(usize);
+
+impl Quota {
+    fn spend(&mut self, limit: usize, what: &str) -> Result<(), api::Error> {
+        self.0 += 1;
+        if self.0 > limit {
+            let message = format_args!("one call may make {limit} {what}; requeue, and go on in the next");
+            return Err(api::Error::new(429, "TooManyRequests", message));
+        }
+        Ok(())
+    }
 }
 
 impl Call {
     /// A call that can do nothing but log.
     pub fn powerless() -> Self {
-        Self { log: Log::default(), scope: None, changes: Vec::new(), lists: kube::OpenLists::default() }
+        Self::default()
     }
 
     pub fn new(context: Arc<Context>, purpose: Purpose) -> Self {
@@ -94,6 +119,19 @@ impl Call {
     pub fn context(&self) -> Result<&Arc<Context>, api::Error> {
         let refusal = || api::Error::forbidden("`info` and `describe` can only log; do this in `start` or `reconcile`");
         self.scope.as_ref().map(|(context, _)| context).ok_or_else(refusal)
+    }
+
+    /// The context, for something that changes a cluster.
+    fn context_for_writing(&self) -> Result<&Arc<Context>, api::Error> {
+        if matches!(self.scope, Some((_, Purpose::Route))) {
+            return Err(api::Error::forbidden("`route` can only read; return a key, and write in `reconcile`"));
+        }
+        self.context()
+    }
+
+    /// A queue remembers only so many changes, so neither does this.
+    fn note_changes(&mut self, changes: impl IntoIterator<Item = u64>) {
+        self.changes.extend(changes.into_iter().take(MAX_CHANGES - self.changes.len()));
     }
 
     /// A wrong measurement is logged and dropped: it is no reason to fail a reconcile.

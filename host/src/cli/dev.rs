@@ -9,7 +9,11 @@ use super::{
     process::ProcessFlags,
     run::{PluginFlags, run_plugins},
 };
-use crate::{api::Client, devkit::ControlPlane, source::LocalPlugins};
+use crate::{
+    api::Client,
+    devkit::{ControlPlane, Tool},
+    source::LocalPlugins,
+};
 
 #[derive(Args)]
 pub(super) struct Dev {
@@ -25,7 +29,11 @@ pub(super) struct Dev {
 impl Dev {
     pub async fn execute(self) -> Result<()> {
         let stop = self.process.begin()?;
-        let plugins = LocalPlugins { install_crds: true, patient: true, ..self.plugins.resolve(self.files).await? };
+        let mut plugins = LocalPlugins { install_crds: true, patient: true, ..self.plugins.resolve(self.files).await? };
+        if plugins.grants.helm.is_none() && !plugins.grants.charts.is_empty() {
+            let Some(helm) = stop.run_until_cancelled(Tool::Helm.locate()).await else { return Ok(()) };
+            plugins.grants.helm = Some(helm?);
+        }
         tracing::info!("starting a control plane");
         let Some(control_plane) = stop.run_until_cancelled(ControlPlane::start()).await.transpose()? else {
             return Ok(());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    interface::{Controller, Info, Limits, Manifest, Rule, Verb, Watch},
+    interface::{Capabilities, Controller, Info, Limits, Manifest, Rule, Verb, Watch},
     telemetry::printable,
 };
 
@@ -178,7 +178,13 @@ fn cautions(manifest: &Manifest) -> Vec<String> {
 }
 
 fn grants(manifest: &Manifest) -> Vec<String> {
-    manifest.capabilities.clusters.iter().map(|name| format!("another cluster: --cluster {name}=KUBECONFIG")).collect()
+    let Capabilities { clusters, network, connect, charts } = &manifest.capabilities;
+    let clusters = clusters.iter().map(|name| format!("another cluster: --cluster {name}=KUBECONFIG"));
+    let network = network.iter().map(|origin| format!("HTTP requests: --allow-network {origin}"));
+    let connect =
+        connect.then(|| "clusters that it finds credentials for: --allow-network with their addresses".to_owned());
+    let charts = charts.iter().map(|repo| format!("Helm charts, installed within its rights: --allow-chart {repo}"));
+    clusters.chain(network).chain(connect).chain(charts).collect()
 }
 
 fn config_keys(info: &Info) -> Vec<String> {

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::process::ProcessFlags;
 use crate::{
     api::Client,
-    capabilities::Grants,
-    interface::document,
+    capabilities::{Grants, NetworkGrant},
+    interface::{ChartRepo, document},
     source::{ConfigFiles, LocalPlugins, plugin_name},
 };
 
@@ -66,6 +66,15 @@ pub(super) struct PluginFlags {
     /// Grant another cluster to the plugins that request it by this name
     #[arg(long, value_name = "NAME=KUBECONFIG", value_parser = named_file)]
     cluster: Vec<(String, PathBuf)>,
+    /// Grant an origin, such as https://*.example.com, or addresses, such as 203.0.113.0/24:6443
+    #[arg(long, value_name = "URL|CIDR[:PORT]")]
+    allow_network: Vec<NetworkGrant>,
+    /// Grant a chart repository, and those below its path: https://... or oci://...
+    #[arg(long, value_name = "URL")]
+    allow_chart: Vec<ChartRepo>,
+    /// The helm to install charts with [default: helm on PATH]
+    #[arg(long, value_name = "FILE", env = "KUBEGRAFT_HELM")]
+    helm: Option<PathBuf>,
 }
 
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -75,7 +84,9 @@ fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
 
 impl PluginFlags {
     pub async fn resolve(self, files: Vec<PathBuf>) -> Result<LocalPlugins> {
-        let mut grants = Grants::default();
+        let configs = self.config_files(&files)?;
+        let mut grants =
+            Grants { network: self.allow_network, charts: self.allow_chart, helm: self.helm, ..Grants::default() };
         for (name, kubeconfig) in &self.cluster {
             let client =
                 Client::from_kubeconfig(Some(kubeconfig), None).await.with_context(|| format!("--cluster {name}"))?;
@@ -84,7 +95,7 @@ impl PluginFlags {
                 "--cluster {name} is given twice; keep one"
             );
         }
-        Ok(LocalPlugins { configs: self.config_files(&files)?, files, grants, install_crds: false, patient: false })
+        Ok(LocalPlugins { configs, files, grants, install_crds: false, patient: false })
     }
 
     fn config_files(&self, plugins: &[PathBuf]) -> Result<ConfigFiles> {

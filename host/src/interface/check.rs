@@ -12,6 +12,7 @@ const MAX_CONTROLLERS: usize = 32;
 const MAX_WATCHES: usize = 128;
 const MAX_WORKERS: usize = 64;
 const MAX_RULES: usize = 1024;
+const MAX_ADDRESSES: usize = 64;
 const MAX_METRICS: usize = 64;
 const MAX_LABELS: usize = 16;
 const MAX_BUCKETS: usize = 64;
@@ -55,6 +56,8 @@ impl Manifest {
         at_most("controllers", self.controllers.len(), MAX_CONTROLLERS)?;
         at_most("watches", self.watches().count(), MAX_WATCHES)?;
         at_most("rules", self.rules.len(), MAX_RULES)?;
+        at_most("origins", self.capabilities.network.len(), MAX_ADDRESSES)?;
+        at_most("chart repositories", self.capabilities.charts.len(), MAX_ADDRESSES)?;
         at_most("metrics", self.metrics.len(), MAX_METRICS)?;
         distinct_names("controller", self.controllers.iter().map(|controller| controller.name.as_str()))?;
         distinct_names("cluster", self.capabilities.clusters.iter().map(String::as_str))?;

@@ -1,8 +1,8 @@
 //! What a plugin may consume, and the units that say so.
 
-use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, time::Duration};
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a plugin may consume.
@@ -78,28 +78,8 @@ impl fmt::Display for Span {
     }
 }
 
-crate::model::serialized_as_text!(Size);
-crate::model::serialized_as_text!(Span);
-
-impl JsonSchema for Size {
-    fn schema_name() -> Cow<'static, str> {
-        "Size".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"description": "A number of bytes, such as `64Mi`.", "type": "string", "pattern": "^[0-9]+(k|M|G|Ki|Mi|Gi)?$"})
-    }
-}
-
-impl JsonSchema for Span {
-    fn schema_name() -> Cow<'static, str> {
-        "Span".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"description": "A length of time, such as `500ms`, `10s` or `1h30m`.", "type": "string"})
-    }
-}
+crate::model::serialized_as_text!(Size, "A whole number of bytes, or of k, M, G, Ki, Mi or Gi, such as `64Mi`.");
+crate::model::serialized_as_text!(Span, "A length of time, such as `500ms`, `10s` or `1h30m`.");
 
 #[cfg(test)]
 mod tests {

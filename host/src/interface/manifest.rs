@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Rule, Span, Watch, is_default};
+use super::{ChartRepo, Limits, Origin, Rule, Span, Watch, is_default};
 
 /// What a plugin watches and what it may do, for one config.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -87,6 +87,15 @@ pub struct Capabilities {
     /// The names of other clusters, each of which the operator binds to a kubeconfig.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clusters: Vec<String>,
+    /// The origins that it sends HTTP requests to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network: Vec<Origin>,
+    /// Whether it calls `cluster.connect`, which reaches whatever the operator's network grants allow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub connect: bool,
+    /// The repositories that it installs charts from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub charts: Vec<ChartRepo>,
 }
 
 /// A metric, served as `kubegraft_plugin_<name>` with the label `plugin` added.

@@ -1,6 +1,8 @@
 //! The JSON documents that cross the plugin interface. Their schemas in `wit/schemas/` are generated
 //! from these types.
 
+mod address;
+mod chart;
 mod check;
 pub(crate) mod document;
 mod info;
@@ -10,10 +12,12 @@ mod options;
 mod rule;
 mod watch;
 
+pub use address::{ChartRepo, Origin};
+pub(crate) use chart::{Chart, Release};
 pub use info::Info;
 pub use limits::{Limits, Size, Span};
 pub use manifest::{Capabilities, Controller, Finalizer, Manifest, Metric, MetricKind};
-pub(crate) use options::Options;
+pub(crate) use options::{ConnectOptions, Options};
 pub(crate) use rule::Access;
 pub use rule::{Rule, Verb};
 pub use watch::{Filter, Mapping, Watch};

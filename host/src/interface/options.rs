@@ -47,6 +47,14 @@ pub(crate) struct Options {
     pub preconditions: Option<Preconditions>,
 }
 
+/// Options of `cluster.connect`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ConnectOptions {
+    /// The kubeconfig's context to use. Default: the current one.
+    pub context: Option<String>,
+}
+
 /// A kind that has a subresource.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

@@ -17,9 +17,19 @@ pub(crate) fn fingerprint(value: impl std::hash::Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-/// The conversions that `#[serde(try_from = "String", into = "String")]` needs.
+/// The conversions that `#[serde(try_from = "String", into = "String")]` needs, and a schema.
 macro_rules! serialized_as_text {
-    ($type:ty) => {
+    ($type:ident, $description:literal) => {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"description": $description, "type": "string"})
+            }
+        }
+
         impl TryFrom<String> for $type {
             type Error = String;
 

@@ -1,8 +1,7 @@
 //! Label and field selectors, in Kubernetes' string syntax.
 
-use std::{borrow::Cow, collections::BTreeSet, fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::Object;
@@ -246,24 +245,8 @@ fn parse_terms<T: Ord>(
     text.split(ends_term).map(|term| parse(term).ok_or_else(|| malformed(term))).collect()
 }
 
-macro_rules! text_selector {
-    ($type:ident, $description:literal) => {
-        super::serialized_as_text!($type);
-
-        impl JsonSchema for $type {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({"description": $description, "type": "string"})
-            }
-        }
-    };
-}
-
-text_selector!(LabelSelector, "As for `kubectl --selector`, such as `app=web,tier in (a,b),!paused`.");
-text_selector!(FieldSelector, "As for `kubectl --field-selector`, such as `metadata.name=web`.");
+super::serialized_as_text!(LabelSelector, "As for `kubectl --selector`, such as `app=web,tier in (a,b),!paused`.");
+super::serialized_as_text!(FieldSelector, "As for `kubectl --field-selector`, such as `metadata.name=web`.");
 
 #[cfg(test)]
 mod tests {

@@ -18,7 +18,7 @@ impl Revision {
     /// Fails if the config or the manifest is invalid, or if the manifest asks for more than `grants`.
     pub async fn new(module: Module, config: Value, namespace: &str, grants: &Grants) -> Result<Self> {
         let manifest = module.describe(&config, namespace).await?;
-        let grants = grants.fit(&manifest.capabilities)?;
+        let grants = grants.fit(&manifest.capabilities).await?;
         Ok(Self { module, config, namespace: namespace.to_owned(), manifest, grants })
     }
 

@@ -6,7 +6,7 @@ use std::{hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
 use schedule::Schedule;
-pub(crate) use schedule::{Outcome, Priority};
+pub(crate) use schedule::{MAX_CHANGES, Outcome, Priority};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},

@@ -20,7 +20,7 @@ const RUN_RATE: Rate = Rate { burst: 50, interval: Duration::from_millis(100) };
 /// A backlog gets one turn in this many, so that steady changes can't starve it.
 const BACKLOG_TURN: u64 = 10;
 /// Past this, a change counts as someone else's, which costs at most an early retry.
-const MAX_CHANGES: usize = 256;
+pub(crate) const MAX_CHANGES: usize = 256;
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

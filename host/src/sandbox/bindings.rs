@@ -5,6 +5,8 @@ wasmtime::component::bindgen!({
     world: "full-controller",
     imports: {
         "kubegraft:controller/kube": async | trappable,
+        "kubegraft:controller/charts": async | trappable,
+        "kubegraft:controller/keys": async | trappable,
         default: trappable,
     },
     exports: { default: async },
@@ -13,6 +15,6 @@ wasmtime::component::bindgen!({
 
 pub(super) use self::{
     exports::kubegraft::controller::{lifecycle, reconciler, router},
-    kubegraft::controller::{kube, runtime, state, types},
+    kubegraft::controller::{charts, keys, kube, runtime, state, types},
 };
 pub(crate) use types::Failure;

@@ -2,19 +2,22 @@
 
 use wasmtime::{Engine, Store, UpdateDeadline, component::ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::WasiHttpCtx;
 
 use super::{budget::MemoryBudget, output::Output};
 use crate::{capabilities::Call, interface::Limits};
 
 /// What a guest can make the host allocate for the arguments of one import, or for a result.
 const MAX_TRANSFER_BYTES: usize = 32 << 20;
-const MAX_HANDLES: usize = 4096;
+const MAX_HANDLES: usize = 1024;
+const MAX_HEADER_BYTES: usize = 32 << 10;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 pub(super) struct Guest {
     pub call: Call,
     pub memory: MemoryBudget,
     pub table: ResourceTable,
+    pub http: WasiHttpCtx,
     /// Built on first use, which for most calls never comes.
     wasi: Option<WasiCtx>,
 }
@@ -23,7 +26,10 @@ impl Guest {
     pub fn store(engine: &Engine, call: Call, limits: &Limits) -> Store<Self> {
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
-        let mut store = Store::new(engine, Self { call, memory: MemoryBudget::new(limits.memory), table, wasi: None });
+        let mut http = WasiHttpCtx::new();
+        http.set_field_size_limit(MAX_HEADER_BYTES);
+        let mut store =
+            Store::new(engine, Self { call, memory: MemoryBudget::new(limits.memory), table, http, wasi: None });
         store.limiter(|guest| &mut guest.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
         store.set_max_component_handles(MAX_HANDLES);

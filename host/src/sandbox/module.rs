@@ -248,7 +248,7 @@ impl Module {
                 .load(&mut *store, &instance)?
                 .call_route(store, watch, cause, old.as_ref(), new.as_ref())
                 .await?;
-            Ok(keys.map(|keys| keys.iter().map(|key| Key::new(key.namespace.as_deref(), &key.name)).collect()))
+            Ok(keys.map(|keys| keys.into_iter().map(Key::from).collect()))
         };
         code.run(call, limits, export).await.0
     }

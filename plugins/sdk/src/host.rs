@@ -7,6 +7,8 @@ pub mod bindings {
 }
 
 pub(crate) use bindings::kubegraft::controller::{
+    charts,
+    keys::generate_rsa,
     kube::{Cluster, PatchType},
     runtime::{Level, Severity, config, event, log, measure, namespace},
     state,

@@ -56,14 +56,14 @@ pub use k8s_openapi::{
 
 pub use crate::{
     api::{
-        Api, ApiResource, Change, Client, DeleteParams, FieldValidation, ListParams, Patch, Preconditions, Propagation,
-        Stored,
+        Api, ApiResource, Change, Chart, Client, DeleteParams, FieldValidation, ListParams, Patch, Preconditions,
+        Propagation, Release, Releases, Stored,
     },
     config::NoConfig,
     error::{ApiError, ErrorExt, ResultExt},
     manifest::{Action, Controller, Filter, LabelMapping, Manifest, Rule, Verb, Watch, WatchEvent},
     object::{ConditionUpdate, Conditions, DynamicObject, Key, Kind, Object, Resource},
-    runtime::{Metric, event, http, log, namespace, random, state, time},
+    runtime::{Metric, event, http, keys, log, namespace, random, state, time},
 };
 
 /// What most plugins need: `use kubegraft_sdk::prelude::*`.

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use kubegraft::devkit::Enclosure;
+use kubegraft::devkit::{Enclosure, Tool};
 use serde_json::{Value, json};
 
 use super::{Host, Module, log::Log};
@@ -45,6 +45,7 @@ pub struct HostBuilder {
     binary: Option<PathBuf>,
     plugins: Vec<String>,
     args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
 }
 
 impl HostBuilder {
@@ -52,7 +53,7 @@ impl HostBuilder {
         let user = unique("host");
         let args = vec!["--kubeconfig".into(), home.kubeconfig_for(&user).into()];
         let enclosure = Enclosure::new("host").or_fail("make a folder for the host");
-        Self { enclosure, user, binary: None, plugins: Vec::new(), args }
+        Self { enclosure, user, binary: None, plugins: Vec::new(), args, env: Vec::new() }
     }
 
     /// Runs the workspace's plugin or test guest of that name.
@@ -77,6 +78,18 @@ impl HostBuilder {
     pub fn cluster(self, name: &str, endpoint: &impl Endpoint) -> Self {
         let kubeconfig = endpoint.kubeconfig_for(&self.user);
         self.named_file("--cluster", name, &kubeconfig)
+    }
+
+    /// Grants a chart repository, and gives the host a helm.
+    pub async fn charts(self, repo: &str) -> Self {
+        let helm = Tool::Helm.locate().await.or_fail("find helm");
+        self.args(["--allow-chart", repo, "--helm"]).args([helm])
+    }
+
+    /// Sets a variable in the host's environment.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().to_owned()));
+        self
     }
 
     /// Adds to the command line. A flag given here replaces the harness's default for it.
@@ -104,7 +117,7 @@ impl HostBuilder {
     /// Starts the host and returns at once, for a test that expects a plugin not to start.
     pub fn spawn(self) -> Host {
         let mut command = self.binary.map_or_else(kubegraft, Command::new);
-        command.arg("run").args(&self.args).env_remove("RUST_LOG");
+        command.arg("run").args(&self.args).envs(self.env);
         let compile_cache = workspace::target_dir().join("compile-cache");
         for (flag, value) in [
             ("--log-format", OsStr::new("json")),

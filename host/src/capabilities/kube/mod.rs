@@ -1,11 +1,14 @@
 //! Access to clusters, confined to the manifest.
 
+mod connect;
 mod read;
+mod relay;
 mod write;
 
 use std::sync::Arc;
 
 pub(super) use read::OpenLists;
+pub(super) use relay::Relay;
 
 use super::{Call, Context};
 use crate::{
@@ -20,9 +23,17 @@ const STREAMING_SUBRESOURCES: [&str; 4] = ["attach", "exec", "portforward", "pro
 /// A cluster that a plugin holds a handle to.
 #[derive(Clone)]
 pub struct Cluster {
-    /// None for the home cluster.
-    name: Option<Arc<str>>,
-    client: Client,
+    credentials: Credentials,
+    pub(super) client: Client,
+}
+
+/// Whose credentials a handle carries.
+#[derive(Clone)]
+enum Credentials {
+    /// The operator's, for the home cluster or a named one. The manifest's rules bound their use.
+    Operator(Option<Arc<str>>),
+    /// The plugin's own, which it could as well use over HTTP.
+    Plugin,
 }
 
 impl Context {
@@ -34,7 +45,7 @@ impl Context {
                 "the manifest does not request the cluster {name:?}; add it to capabilities.clusters"
             ))
         })?;
-        Ok(Cluster { name: name.map(Arc::from), client: client.clone() })
+        Ok(Cluster { credentials: Credentials::Operator(name.map(Arc::from)), client: client.clone() })
     }
 
     pub(super) fn authorize(&self, access: &Access) -> Result<(), Error> {
@@ -103,10 +114,12 @@ impl<'a> Operation<'a> {
 
     fn authorize(&self, verb: Verb, namespace: Option<&str>, name: Option<&str>) -> Result<(), Error> {
         let subresource = self.options.subresource.as_deref();
-        self.context.authorize(&Access {
-            subresource,
-            ..self.resource.access(self.cluster.name.as_deref(), verb, namespace, name)
-        })?;
+        if let Credentials::Operator(cluster) = &self.cluster.credentials {
+            self.context.authorize(&Access {
+                subresource,
+                ..self.resource.access(cluster.as_deref(), verb, namespace, name)
+            })?;
+        }
         // Otherwise the server's 404 would read as if the object were missing.
         match subresource {
             Some(subresource) if !self.resource.subresources.iter().any(|served| served == subresource) => {

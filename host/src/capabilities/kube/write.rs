@@ -1,5 +1,6 @@
 //! Creates, updates, patches and deletes.
 
+use bytes::Bytes;
 use http::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -8,15 +9,13 @@ use super::{Cluster, Operation, options};
 use crate::{
     api::{Error, PatchType, Request},
     cache::Target,
-    capabilities::{Call, Purpose},
+    capabilities::Call,
     interface::{Size, Verb},
     model::{Key, Kind, Object},
 };
 
 /// The API server's own limit.
-const MAX_BODY: Size = Size(3 << 20);
-/// A queue remembers no more than this.
-const MAX_CHANGES: usize = 256;
+pub(super) const MAX_BODY: Size = Size(3 << 20);
 
 /// The parts of a body or a reply that say what it is.
 #[derive(Default, Deserialize)]
@@ -149,15 +148,12 @@ impl Call {
         json: Option<&[u8]>,
         verb: Verb,
     ) -> Result<Operation<'a>, Error> {
-        if matches!(self.scope, Some((_, Purpose::Route))) {
-            return Err(Error::forbidden("`route` can only read; return a key, and write in `reconcile`"));
-        }
+        let context = self.context_for_writing()?.clone();
         let options = options(json, verb)?;
         let kind = options.parent.as_ref().map_or(kind, |parent| Kind::new(&parent.api_version, &parent.kind));
-        Operation::new(self.context()?.clone(), cluster, &kind, options).await
+        Operation::new(context, cluster, &kind, options).await
     }
 
-    /// Sends a write, and leaves the mark that lets later reads see it.
     async fn send(
         &mut self,
         operation: &Operation<'_>,
@@ -165,35 +161,19 @@ impl Call {
         target: Target,
         request: &Request,
     ) -> Result<Vec<u8>, Error> {
-        let Operation { context, cluster, resource, options } = operation;
-        let pending = (!options.dry_run).then(|| context.belongings.writes.begin(operation.topic(), target));
-        let reply = match cluster.client.send_to(resource, request).await {
-            Ok(reply) => reply,
-            Err(error) => {
-                if let Some(pending) = pending.filter(|_| !error.is_inconclusive()) {
-                    pending.refused();
-                }
-                return Err(error);
-            }
-        };
-
-        let object = Object::parse(&resource.kind, &reply).map_err(|_| operation.malformed_reply())?;
-        let (removed, is_status) = match verb {
-            Verb::Delete => removed_uid(&reply, &object),
-            // Taking the last finalizer off is answered with the object as it was, old version and all.
-            _ => (object.is_departing.then(|| object.uid.to_string()), false),
-        };
-        if let Some(pending) = pending {
-            if self.changes.len() < MAX_CHANGES {
-                self.changes.push(removed.as_deref().map_or_else(|| object.change_id(), Object::removal_id));
-            }
-            match removed {
-                Some(uid) => pending.removed(&uid),
-                None => pending.stored(&object),
-            }
-        }
-        Ok(if operation.is_about_the_object() && !is_status { object.to_json(false) } else { reply.into() })
+        let written = operation.write(verb, target, request).await?;
+        self.note_changes(written.change);
+        Ok(written.object.map_or_else(|| written.reply.into(), |object| object.to_json(false)))
     }
+}
+
+/// The outcome of a write.
+pub(super) struct Written {
+    pub reply: Bytes,
+    /// The reply, if it is an object of the kind.
+    object: Option<Object>,
+    /// None for a dry run.
+    pub change: Option<u64>,
 }
 
 /// The UID that a delete removed at once, if it did, and whether its reply is a Status.
@@ -211,6 +191,39 @@ fn removed_uid(reply: &[u8], object: &Object) -> (Option<String>, bool) {
 }
 
 impl Operation<'_> {
+    /// Sends a write, and leaves the mark that lets later reads see it.
+    pub(super) async fn write(&self, verb: Verb, target: Target, request: &Request) -> Result<Written, Error> {
+        let Self { context, cluster, resource, options } = self;
+        let pending = (!options.dry_run).then(|| context.belongings.writes.begin(self.topic(), target));
+        let reply = match cluster.client.send_to(resource, request).await {
+            Ok(reply) => reply,
+            Err(error) => {
+                if let Some(pending) = pending.filter(|_| !error.is_inconclusive()) {
+                    pending.refused();
+                }
+                return Err(error);
+            }
+        };
+
+        let object = Object::parse(&resource.kind, &reply).map_err(|_| self.malformed_reply())?;
+        let (removed, is_status) = match verb {
+            Verb::Delete => removed_uid(&reply, &object),
+            // Taking the last finalizer off is answered with the object as it was, old version and all.
+            _ => (object.is_departing.then(|| object.uid.to_string()), false),
+        };
+        let change = pending.map(|pending| match removed {
+            Some(uid) => {
+                pending.removed(&uid);
+                Object::removal_id(&uid)
+            }
+            None => {
+                pending.stored(&object);
+                object.change_id()
+            }
+        });
+        Ok(Written { reply, object: (self.is_about_the_object() && !is_status).then_some(object), change })
+    }
+
     /// An update or an apply can create its object, unless a UID ties it to an existing one. The API
     /// server then checks `create` against the name, and so does this.
     fn authorize_upsert(&self, key: &Key, head: &Head) -> Result<(), Error> {

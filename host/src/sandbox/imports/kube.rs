@@ -4,7 +4,7 @@ use wasmtime::component::Resource;
 
 use super::{Reply, reply};
 use crate::{
-    api::PatchType,
+    api::{self, PatchType},
     capabilities::Cluster,
     sandbox::{
         bindings::{
@@ -17,6 +17,15 @@ use crate::{
 
 type Handle = Resource<Cluster>;
 
+impl Guest {
+    fn hand_out(&mut self, cluster: Result<Cluster, api::Error>) -> Reply<Handle> {
+        match cluster {
+            Ok(cluster) => Ok(Ok(self.table.push(cluster)?)),
+            Err(error) => reply(Err(error)),
+        }
+    }
+}
+
 impl kube::Host for Guest {}
 
 impl kube::HostCluster for Guest {
@@ -25,10 +34,12 @@ impl kube::HostCluster for Guest {
     }
 
     async fn named(&mut self, name: String) -> Reply<Handle> {
-        match self.call.context().and_then(|context| context.cluster(Some(&name))) {
-            Ok(cluster) => Ok(Ok(self.table.push(cluster)?)),
-            Err(error) => reply(Err(error)),
-        }
+        self.hand_out(self.call.context().and_then(|context| context.cluster(Some(&name))))
+    }
+
+    async fn connect(&mut self, kubeconfig: Vec<u8>, options: Option<Json>) -> Reply<Handle> {
+        let cluster = self.call.connect(&kubeconfig, options.as_deref()).await;
+        self.hand_out(cluster)
     }
 
     async fn discover(&mut self, cluster: Handle, kind: Kind) -> Reply<Option<Json>> {

@@ -2,6 +2,9 @@
 //!
 //! An import returns two layers. The outer error traps, and the inner one goes to the guest.
 
+mod charts;
+mod http;
+mod keys;
 mod kube;
 mod runtime;
 mod state;
@@ -15,11 +18,15 @@ use super::{
     bindings::{FullController, types},
     guest::Guest,
 };
-use crate::{api, model::Kind};
+use crate::{
+    api,
+    model::{Key, Kind},
+};
 
 pub(super) fn linker(engine: &Engine) -> anyhow::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
     FullController::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
     Ok(linker)
 }
@@ -40,5 +47,11 @@ impl types::Host for Guest {}
 impl From<types::Kind> for Kind {
     fn from(types::Kind { api_version, kind }: types::Kind) -> Self {
         Self { api_version, kind }
+    }
+}
+
+impl From<types::Key> for Key {
+    fn from(key: types::Key) -> Self {
+        Self::new(key.namespace.as_deref(), &key.name)
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use super::{Api, Endpoint};
+use super::{Api, Endpoint, Releases};
 use crate::{DynamicObject, Kind, Resource, Result, error, host, json};
 
 /// A cluster that the plugin may reach. Cloning it is cheap.
@@ -34,6 +34,17 @@ impl Client {
     /// A cluster that a watch or a rule of the manifest names, and that the operator granted.
     pub fn named(name: &str) -> Result<Self> {
         Ok(Self(Rc::new(host::Cluster::named(name).map_err(error::from_host)?)))
+    }
+
+    /// The cluster of a kubeconfig that holds its own credentials. It needs
+    /// [`Manifest::connects`](crate::Manifest::connects) and a network grant for its server, and no rules.
+    pub fn connect(kubeconfig: &[u8]) -> Result<Self> {
+        Ok(Self(Rc::new(host::Cluster::connect(kubeconfig, None).map_err(error::from_host)?)))
+    }
+
+    /// The cluster's Helm releases.
+    pub fn releases(&self) -> Releases {
+        Releases(self.clone())
     }
 
     /// The objects of a Rust type.

@@ -5,6 +5,7 @@ mod client;
 mod endpoint;
 mod params;
 mod read;
+mod releases;
 mod request;
 mod stored;
 mod write;
@@ -15,6 +16,7 @@ use self::endpoint::Endpoint;
 pub use self::{
     client::{ApiResource, Client},
     params::{DeleteParams, FieldValidation, ListParams, Preconditions, Propagation},
+    releases::{Chart, Release, Releases},
     request::Patch,
     stored::Stored,
     write::Change,

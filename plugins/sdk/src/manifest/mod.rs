@@ -25,6 +25,7 @@ pub struct Manifest<'a> {
     controllers: Vec<Controller<'a>>,
     rules: Vec<Rule>,
     finalizers: Vec<Finalizer>,
+    requests: Requests,
     limits: Limits,
     metrics: Vec<MetricDeclaration>,
     start: Option<Box<dyn Fn() -> Result<()> + 'a>>,
@@ -58,6 +59,25 @@ impl<'a> Manifest<'a> {
     /// Declares a finalizer that the plugin adds in another cluster.
     pub fn finalizer_in(mut self, cluster: impl Into<String>, name: &'static str, kind: Kind) -> Self {
         self.finalizers.push(Finalizer { name, cluster: Some(cluster.into()), kind });
+        self
+    }
+
+    /// Requests HTTP to an origin, such as `https://api.example.com` or `https://*.example.com`.
+    pub fn network(mut self, origin: impl Into<String>) -> Self {
+        self.requests.network.push(origin.into());
+        self
+    }
+
+    /// Requests [`Client::connect`](crate::Client::connect).
+    pub fn connects(mut self) -> Self {
+        self.requests.connect = true;
+        self
+    }
+
+    /// Requests the charts of a repository. Helm acts within the rules, so they must cover the
+    /// chart's objects, and Secrets in the release's namespace.
+    pub fn charts(mut self, repo: impl Into<String>) -> Self {
+        self.requests.charts.push(repo.into());
         self
     }
 
@@ -129,7 +149,7 @@ impl<'a> Manifest<'a> {
             controllers: &self.controllers,
             rules: &rules,
             finalizers: &self.finalizers,
-            capabilities: Capabilities { clusters },
+            capabilities: Capabilities { clusters, requests: &self.requests },
             limits: &self.limits,
             metrics: &self.metrics,
             start: self.start.is_some(),
@@ -154,6 +174,18 @@ struct Document<'a> {
 #[derive(Serialize)]
 struct Capabilities<'a> {
     clusters: Vec<&'a str>,
+    #[serde(flatten)]
+    requests: &'a Requests,
+}
+
+#[derive(Default, Serialize)]
+struct Requests {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    network: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    connect: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    charts: Vec<String>,
 }
 
 #[derive(Serialize)]

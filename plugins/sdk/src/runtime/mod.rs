@@ -2,6 +2,7 @@
 
 pub mod event;
 pub mod http;
+pub mod keys;
 pub mod log;
 mod metric;
 pub mod random;

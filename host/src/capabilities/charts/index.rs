@@ -1,0 +1,56 @@
+//! Charts from a repository with an `index.yaml`.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use url::Url;
+
+use super::download::{body_of, get, join, not_found, unusable, verified};
+use crate::{api::Error, capabilities::NetworkGrant, interface::Chart};
+
+#[derive(Deserialize)]
+struct Index {
+    entries: HashMap<String, Vec<Entry>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    version: String,
+    urls: Vec<String>,
+    digest: Option<String>,
+}
+
+pub(super) async fn pull(grants: &[NetworkGrant], chart: &Chart) -> Result<Bytes, Error> {
+    let base = Url::parse(&format!("{}{}", chart.repo.origin, chart.repo.path)).map_err(Error::bad_request)?;
+    let index = body_of(get(grants, join(&base, "index.yaml")?, "*/*", None).await?, "index.yaml")?;
+    // A large repository's index has millions of nodes, and its size is capped already.
+    let parse = move || {
+        serde_saphyr::from_slice_with_options::<Index>(
+            &index,
+            serde_saphyr::options! { budget: None, with_snippet: false },
+        )
+        .ok()
+    };
+    let index = tokio::task::spawn_blocking(parse)
+        .await
+        .ok()
+        .flatten()
+        .ok_or_else(|| unusable("its index.yaml is not a chart index"))?;
+
+    let versions = index.entries.get(&chart.name).ok_or_else(|| not_found("it has no such chart; check the name"))?;
+    let entry =
+        versions.iter().find(|entry| entry.version.trim_start_matches('v') == chart.version.trim_start_matches('v'));
+    let entry = entry.ok_or_else(|| {
+        let newest: Vec<String> =
+            versions.iter().take(3).map(|entry| crate::capabilities::clip(&entry.version, 64)).collect();
+        not_found(format_args!("it has no such version; the newest are {}", newest.join(", ")))
+    })?;
+    let url = join(&base, entry.urls.first().ok_or_else(|| unusable("its index gives no URL for the chart"))?)?;
+    let archive = body_of(get(grants, url, "*/*", None).await?, "archive for the chart")?;
+    match entry.digest.as_deref().filter(|digest| !digest.is_empty()) {
+        Some(digest) => verified(archive, digest),
+        None => Ok(archive),
+    }
+}

@@ -1,0 +1,162 @@
+//! Helm releases, made by the real `helm` with no more rights than the plugin has.
+//!
+//! The host fetches the chart, so that every address is checked. Helm gets a local archive, an empty
+//! environment, and a kubeconfig that leads only to a proxy which applies the manifest.
+
+mod download;
+mod helm;
+mod index;
+mod proxy;
+mod record;
+mod registry;
+mod values;
+
+use std::{collections::BTreeSet, ffi::OsString};
+
+use helm::Helm;
+pub(super) use helm::find_helm;
+use parking_lot::Mutex;
+
+use super::{Call, Cluster, Context, NetworkGrant};
+use crate::{
+    api::{Error, Topic},
+    interface::{Chart, Release},
+    model::Key,
+};
+
+/// Helm's limit, which leaves room for the suffixes that charts add.
+const MAX_RELEASE_NAME: usize = 53;
+
+impl Call {
+    pub async fn release_status(&mut self, cluster: &Cluster, release: &Key) -> Result<Option<Release>, Error> {
+        self.context()?.check_release(release)?;
+        Ok(self.latest_record(cluster, release).await?.map(|record| record.release()))
+    }
+
+    pub async fn install_chart(&mut self, cluster: &Cluster, release: &Key, chart: &[u8]) -> Result<Release, Error> {
+        let context = self.context_for_writing()?.clone();
+        context.check_release(release)?;
+        let chart =
+            Chart::parse(chart).map_err(|error| Error::bad_request(format_args!("invalid chart: {error:#}")))?;
+        let _claim = Claim::new(cluster, release)?;
+        let archive = context.fetch(&chart).await?;
+
+        if let Some(record) = self.latest_record(cluster, release).await? {
+            match record.release().status.as_str() {
+                "uninstalling" => {
+                    self.run_helm(Helm::new(&context)?, cluster, release, vec!["uninstall".into()]).await?
+                }
+                // Helm takes this for an operation in progress, and would refuse for ever.
+                status if status.starts_with("pending-") => self.mark_failed(cluster, record).await?,
+                _ => {}
+            }
+        }
+
+        let helm = Helm::new(&context)?;
+        let mut args: Vec<OsString> = vec!["upgrade".into(), helm.write("chart.tgz", &archive)?.into()];
+        // A chart's schema can make helm fetch any URL or read any file, so it is not applied.
+        args.extend(["--install", "--reset-values", "--skip-schema-validation", "--values"].map(Into::into));
+        args.push(helm.write("values.json", chart.values.to_string().as_bytes())?.into());
+        args.extend(values::exact_integers(&chart.values).into_iter().map(|setting| format!("--set={setting}").into()));
+        self.run_helm(helm, cluster, release, args).await?;
+        let record = self.latest_record(cluster, release).await?;
+        Ok(record
+            .ok_or_else(|| Error::new(409, "Conflict", "the release was removed while it was being installed"))?
+            .release())
+    }
+
+    pub async fn uninstall_chart(&mut self, cluster: &Cluster, release: &Key) -> Result<(), Error> {
+        let context = self.context_for_writing()?.clone();
+        context.check_release(release)?;
+        let _claim = Claim::new(cluster, release)?;
+        if self.latest_record(cluster, release).await?.is_none() {
+            return Ok(());
+        }
+        self.run_helm(Helm::new(&context)?, cluster, release, vec!["uninstall".into()]).await
+    }
+
+    async fn run_helm(
+        &mut self,
+        helm: Helm,
+        cluster: &Cluster,
+        release: &Key,
+        args: Vec<OsString>,
+    ) -> Result<(), Error> {
+        let proxy = proxy::Proxy::bind(self.context()?.clone(), cluster.clone()).await?;
+        let result = helm.run(&proxy, release, args).await;
+        self.note_changes(proxy.into_changes());
+        result
+    }
+}
+
+impl Context {
+    /// A checked release is safe on a command line and in a selector.
+    fn check_release(&self, release: &Key) -> Result<(), Error> {
+        if self.manifest.capabilities.charts.is_empty() {
+            return Err(Error::forbidden("the manifest requests no chart repository; add one to capabilities.charts"));
+        }
+        let is_label = |text: &str| {
+            !text.is_empty()
+                && text.trim_matches('-') == text
+                && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        };
+        if !release.namespace.as_deref().is_some_and(|namespace| namespace.len() <= 63 && is_label(namespace)) {
+            return Err(Error::bad_request("a release needs a valid namespace"));
+        }
+        if release.name.len() > MAX_RELEASE_NAME || !release.name.split('.').all(is_label) {
+            return Err(Error::bad_request(format_args!(
+                "a release's name is up to {MAX_RELEASE_NAME} lower-case letters and digits, with `-` or `.` between them"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The chart's archive. Beyond the repository's own origin, each address needs a network grant.
+    async fn fetch(&self, chart: &Chart) -> Result<bytes::Bytes, Error> {
+        let repo = &chart.repo;
+        // A revision runs only if all that it requests is granted.
+        if !self.manifest.capabilities.charts.iter().any(|requested| requested.includes(repo)) {
+            return Err(Error::forbidden(format_args!(
+                "the chart repository {repo} is not granted; add it to capabilities.charts and pass --allow-chart {repo}"
+            )));
+        }
+        let grants: Vec<NetworkGrant> =
+            self.grants.network.iter().cloned().chain([repo.origin.clone().into()]).collect();
+        let fetched =
+            if repo.is_oci { registry::pull(&grants, chart).await } else { index::pull(&grants, chart).await };
+        fetched.map_err(|error| Error {
+            message: format!("cannot fetch the chart {} {} from {repo}: {error}", chart.name, chart.version),
+            ..error
+        })
+    }
+}
+
+/// The sole right, in this process, to change a release. It is how a pending revision is known to
+/// be abandoned and not a neighbour's.
+struct Claim((Topic, Key));
+
+static CLAIMED: Mutex<BTreeSet<(Topic, Key)>> = Mutex::new(BTreeSet::new());
+
+impl Claim {
+    fn new(cluster: &Cluster, release: &Key) -> Result<Self, Error> {
+        let claim = (cluster.client.topic(&record::secrets()), release.clone());
+        if !CLAIMED.lock().insert(claim.clone()) {
+            return Err(Error::new(
+                409,
+                "Conflict",
+                format_args!("another call is changing the release {release}; try again"),
+            ));
+        }
+        Ok(Self(claim))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        CLAIMED.lock().remove(&self.0);
+    }
+}
+
+fn internal(error: impl std::fmt::Display) -> Error {
+    Error::new(500, "InternalError", format_args!("cannot run helm: {error}"))
+}

@@ -1,0 +1,239 @@
+//! Carries the HTTP requests of a program that acts for a plugin, under the plugin's own rules.
+//!
+//! Nothing is passed on as it came. A request is taken apart, checked and built again, so the API
+//! server cannot read it differently than the check did.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Method, Response,
+    header::{ACCEPT, CONTENT_TYPE},
+    request::Parts,
+};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{Cluster, Operation, write::MAX_BODY};
+use crate::{
+    api::{Error, Request},
+    cache::Target,
+    capabilities::Context,
+    interface::{FieldSelector, Options, Verb},
+};
+
+/// Others are dropped. `watch` is set from the verb that was checked.
+const PARAMETERS: [&str; 15] = [
+    "allowWatchBookmarks",
+    "continue",
+    "dryRun",
+    "fieldManager",
+    "fieldSelector",
+    "fieldValidation",
+    "force",
+    "hash",
+    "labelSelector",
+    "limit",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "sendInitialEvents",
+    "timeout",
+    "timeoutSeconds",
+];
+
+/// Relays to one cluster for one call.
+pub(crate) struct Relay {
+    context: Arc<Context>,
+    cluster: Cluster,
+    /// The change ids of the writes so far.
+    pub changes: Mutex<Vec<u64>>,
+}
+
+/// What a path names.
+#[derive(Debug, PartialEq)]
+enum Place<'a> {
+    /// What any client may read: the version, discovery and OpenAPI.
+    Description,
+    Objects {
+        api_version: String,
+        namespace: Option<&'a str>,
+        plural: &'a str,
+        name: Option<&'a str>,
+        subresource: Option<&'a str>,
+    },
+}
+
+impl<'a> Place<'a> {
+    fn of(segments: &[&'a str]) -> Option<Self> {
+        let is_plain = |segment: &&str| {
+            segment.starts_with(char::is_alphanumeric)
+                && segment.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
+        };
+        let (api_version, rest) = match *segments {
+            ["version" | "api" | "apis"] | ["api" | "apis", _] | ["apis", _, _] | ["openapi", ..] => {
+                return segments.iter().all(is_plain).then_some(Self::Description);
+            }
+            ["api", version, ref rest @ ..] => (version.to_owned(), rest),
+            ["apis", group, version, ref rest @ ..] => (format!("{group}/{version}"), rest),
+            _ => return None,
+        };
+        let (namespace, rest) = match *rest {
+            ["namespaces", namespace, plural, ..] if !matches!(plural, "status" | "finalize") => {
+                (Some(namespace), &rest[2..])
+            }
+            _ => (None, rest),
+        };
+        let part = |index: usize| rest.get(index).copied();
+        (rest.len() <= 3).then_some(Self::Objects {
+            api_version,
+            namespace,
+            plural: part(0)?,
+            name: part(1),
+            subresource: part(2),
+        })
+    }
+}
+
+impl Relay {
+    pub fn new(context: Arc<Context>, cluster: Cluster) -> Self {
+        Self { context, cluster, changes: Mutex::default() }
+    }
+
+    /// `path` is the request's, without whatever prefix led here.
+    pub async fn answer(&self, path: &str, head: &Parts, body: Incoming) -> Response<Body> {
+        let relayed = async {
+            let body = Limited::new(body, MAX_BODY.0 as usize).collect().await;
+            let body =
+                body.map_err(|_| Error::too_large(format_args!("a body must be whole, and at most {MAX_BODY}")))?;
+            self.relay(path, head, body.to_bytes()).await
+        };
+        relayed.await.unwrap_or_else(|Error { code, reason, message, details }| {
+            let code = http::StatusCode::from_u16(code).unwrap_or(http::StatusCode::BAD_GATEWAY);
+            let status = json!({
+                "apiVersion": "v1", "kind": "Status", "status": "Failure",
+                "code": code.as_u16(), "reason": reason, "message": message, "details": details,
+            });
+            let mut response = json_response(status.to_string().into());
+            *response.status_mut() = code;
+            response
+        })
+    }
+
+    async fn relay(&self, path: &str, head: &Parts, body: Bytes) -> Result<Response<Body>, Error> {
+        let client = &self.cluster.client;
+        let query: BTreeMap<_, _> = form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes()).collect();
+        let with_parameters = |request| {
+            PARAMETERS.into_iter().fold(request, |request: Request, name| request.param_if(name, query.get(name)))
+        };
+        let header = |name| head.headers.get(name).cloned().unwrap_or(HeaderValue::from_static("application/json"));
+        let unsupported = || Error::forbidden(format_args!("a plugin cannot {} {path}", head.method));
+
+        let decoded: Vec<_> = path
+            .trim_matches('/')
+            .split('/')
+            .map(|segment| percent_encoding::percent_decode_str(segment).decode_utf8_lossy())
+            .collect();
+        let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
+        let (api_version, namespace, plural, name, subresource) = match Place::of(&segments) {
+            Some(Place::Objects { api_version, namespace, plural, name, subresource }) => {
+                (api_version, namespace, plural, name, subresource)
+            }
+            Some(Place::Description) if head.method == Method::GET => {
+                return client
+                    .forward(
+                        &with_parameters(Request::get(format!("/{}", segments.join("/")))).accepting(header(ACCEPT)),
+                    )
+                    .await;
+            }
+            _ => return Err(unsupported()),
+        };
+
+        let verb = match (&head.method, name, subresource) {
+            (&Method::GET, Some(_), _) => Verb::Get,
+            (&Method::GET, None, _) if query.get("watch").is_some_and(|watch| matches!(&**watch, "true" | "1")) => {
+                Verb::Watch
+            }
+            (&Method::GET, None, _) => Verb::List,
+            (&Method::POST, None, _) => Verb::Create,
+            (&Method::PUT, Some(_), _) => Verb::Update,
+            (&Method::PATCH, Some(_), _) => Verb::Patch,
+            (&Method::DELETE, Some(_), None) => Verb::Delete,
+            _ => return Err(unsupported()),
+        };
+        let options = Options {
+            subresource: subresource.map(str::to_owned),
+            dry_run: query.contains_key("dryRun") && verb != Verb::Delete,
+            ..Options::default()
+        };
+        let kind = &client.resolve_plural(&api_version, plural).await?.kind;
+        let operation = Operation::new(self.context.clone(), &self.cluster, kind, options).await?;
+        let request = with_parameters(Request::to(&operation.resource, namespace, name, subresource)?);
+
+        if matches!(verb, Verb::Get | Verb::List | Verb::Watch) {
+            let fields: FieldSelector =
+                query.get("fieldSelector").map_or("", |fields| fields).parse().map_err(Error::bad_request)?;
+            operation.authorize(verb, namespace, name.or(fields.only_name()))?;
+            return client
+                .forward(&request.param_if("watch", (verb == Verb::Watch).then_some(true)).accepting(header(ACCEPT)))
+                .await;
+        }
+        operation.authorize(verb, namespace, name)?;
+        // The body may be protobuf, so there is no looking for a UID that would rule out a create.
+        let is_merge = header(CONTENT_TYPE).to_str().is_ok_and(|how| PLAIN_PATCHES.contains(&how));
+        if subresource.is_none() && (verb == Verb::Update || (verb == Verb::Patch && !is_merge)) {
+            operation.authorize(Verb::Create, namespace, name)?;
+        }
+        let target = match name {
+            Some(name) => Target::Object(operation.key(namespace, name)?),
+            None => Target::Unnamed(operation.required_namespace(namespace)?.map(Into::into)),
+        };
+        let request = request.with_body(head.method.clone(), body).with_content_type(header(CONTENT_TYPE));
+        let written = operation.write(verb, target, &request).await?;
+        self.changes.lock().extend(written.change);
+        Ok(json_response(written.reply))
+    }
+}
+
+/// The patches that cannot create their object.
+const PLAIN_PATCHES: [&str; 3] =
+    ["application/merge-patch+json", "application/json-patch+json", "application/strategic-merge-patch+json"];
+
+fn json_response(body: Bytes) -> Response<Body> {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_read_as_the_api_server_reads_them() {
+        let read = |path: &str| match Place::of(&path.split('/').collect::<Vec<_>>())? {
+            Place::Description => Some("description".to_owned()),
+            Place::Objects { api_version, namespace, plural, name, subresource } => Some(
+                [Some(api_version.as_str()), namespace, Some(plural), name, subresource]
+                    .map(|part| part.unwrap_or("-"))
+                    .join(" "),
+            ),
+        };
+        for (path, expected) in [
+            ("apis/apps/v1", Some("description")),
+            ("openapi/v3/apis/apps/v1", Some("description")),
+            ("api/v1/secrets", Some("v1 - secrets - -")),
+            ("api/v1/namespaces/a", Some("v1 - namespaces a -")),
+            ("api/v1/namespaces/a/finalize", Some("v1 - namespaces a finalize")),
+            ("apis/apps/v1/namespaces/a/deployments/b/scale", Some("apps/v1 a deployments b scale")),
+            ("openapi/../api/v1/secrets", None),
+            ("api/v1?x", None),
+            ("api/v1/namespaces/a/pods/b/proxy/c", None),
+            ("metrics", None),
+        ] {
+            assert_eq!(read(path).as_deref(), expected, "{path}");
+        }
+    }
+}

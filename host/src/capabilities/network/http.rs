@@ -1,0 +1,190 @@
+//! Sends one HTTP request over a checked connection. Redirects are the caller's to follow, so each
+//! is checked like any other request.
+
+use std::{
+    error::Error,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, header::HOST};
+use http_body_util::{BodyExt, Limited, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Body, Incoming};
+use hyper_util::rt::TokioIo;
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
+use tokio::{sync::Semaphore, time::timeout};
+use tokio_rustls::TlsConnector;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
+use url::{Position, Url};
+
+use super::{HttpError, NetworkGrant, dial};
+use crate::{
+    capabilities::Call,
+    interface::{Origin, Size},
+};
+
+/// In each direction.
+const MAX_BODY: Size = Size(64 << 20);
+const MAX_OPEN_PER_CALL: usize = 16;
+
+type ReplyBody = UnsyncBoxBody<Bytes, HttpError>;
+
+/// How long each stage may take. The call's own timeout bounds the whole.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub connect: Duration,
+    pub first_byte: Duration,
+    pub between_bytes: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(10),
+            first_byte: Duration::from_secs(30),
+            between_bytes: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Counts the requests that one call has open.
+#[derive(Default)]
+pub(crate) struct OpenRequests(Option<Arc<Semaphore>>);
+
+impl Call {
+    /// Sends a plugin's request, if its manifest requests the origin and the operator grants it.
+    pub fn send_http<B>(
+        &mut self,
+        request: Request<B>,
+        timeouts: Timeouts,
+    ) -> impl Future<Output = Result<Response<ReplyBody>, HttpError>> + use<B>
+    where
+        B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
+        let (context, log) = (self.context().cloned(), self.log.clone());
+        let open = self
+            .open_requests
+            .0
+            .get_or_insert_with(|| Arc::new(Semaphore::new(MAX_OPEN_PER_CALL)))
+            .clone()
+            .try_acquire_owned();
+        let sent = async move {
+            let context = context.map_err(|error| HttpError::Invalid(error.message))?;
+            let open = open.map_err(|_| HttpError::TooManyOpen(MAX_OPEN_PER_CALL))?;
+            let origin = origin_of(&request)?;
+            if !context.manifest.capabilities.network.iter().any(|requested| requested.includes(&origin)) {
+                return Err(HttpError::NotRequested(origin));
+            }
+            let response = send(&context.grants.network, request, timeouts).await?;
+            let hold_until_read = move |frame| {
+                let _ = &open;
+                frame
+            };
+            Ok(response.map(|body| body.map_frame(hold_until_read).boxed_unsync()))
+        };
+        // wasi:http gives the guest only a code, which does not say what to change.
+        async move {
+            sent.await.inspect_err(|error| {
+                error.is_refusal().then(|| log.warn(&format!("refused a request: {error}"))).unwrap_or_default()
+            })
+        }
+    }
+}
+
+fn url_of<B>(request: &Request<B>) -> Result<Url, HttpError> {
+    Url::parse(&request.uri().to_string()).map_err(|error| HttpError::Invalid(format!("the URL is invalid: {error}")))
+}
+
+fn origin_of<B>(request: &Request<B>) -> Result<Origin, HttpError> {
+    Origin::of(&url_of(request)?).map_err(HttpError::Invalid)
+}
+
+/// `request` has an absolute URL.
+pub(crate) async fn send<B>(
+    grants: &[NetworkGrant],
+    mut request: Request<B>,
+    timeouts: Timeouts,
+) -> Result<Response<ReplyBody>, HttpError>
+where
+    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    let (url, origin) = (url_of(&request)?, origin_of(&request)?);
+    let invalid = |problem: &str| HttpError::Invalid(problem.to_owned());
+    if request.method() == Method::CONNECT {
+        return Err(invalid("a plugin cannot open a tunnel"));
+    }
+    // The path goes out as it was given, since a signature may cover it.
+    *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(http::Uri::default, Into::into);
+    request.headers_mut().insert(
+        HOST,
+        url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| invalid("the host is invalid"))?,
+    );
+
+    let (stream, _) = dial(grants, &origin, timeouts.connect).await?;
+    let timed_out = |_| HttpError::Timeout(origin.clone());
+    let stream = if origin.tls {
+        let name = origin
+            .address()
+            .map_or_else(|| ServerName::try_from(origin.host.to_string()), |address| Ok(address.into()));
+        let handshake = TLS.connect(name.map_err(|_| invalid("the host is no name for TLS"))?, stream);
+        Either::Left(
+            timeout(timeouts.connect, handshake)
+                .await
+                .map_err(timed_out)?
+                .map_err(|error| HttpError::Tls(origin.clone(), error))?,
+        )
+    } else {
+        Either::Right(stream)
+    };
+
+    let broke_off = |error| HttpError::Protocol(origin.clone(), error);
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broke_off)?;
+    let connection = AbortOnDropHandle::new(tokio::spawn(async move { drop(connection.await) }));
+    let sent = sender.send_request(request.map(|body| Limited::new(body, MAX_BODY.0 as usize)));
+    let response = timeout(timeouts.first_byte, sent).await.map_err(timed_out)?.map_err(broke_off)?;
+    if response.body().size_hint().lower() > MAX_BODY.0 {
+        return Err(HttpError::TooLarge(origin, MAX_BODY));
+    }
+    Ok(response.map(|body| {
+        Download { body, origin, patience: timeouts.between_bytes, received: 0, _connection: connection }.into_body()
+    }))
+}
+
+/// Trusts the system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace.
+static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    #[expect(deprecated, reason = "ring is what kube uses, and it builds with only a C compiler")]
+    let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().expect("ring supports them");
+    Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into()
+});
+
+/// A reply's body, held to its size and pace. Dropping it closes the connection.
+struct Download {
+    body: Incoming,
+    origin: Origin,
+    patience: Duration,
+    received: u64,
+    _connection: AbortOnDropHandle<()>,
+}
+
+impl Download {
+    fn into_body(self) -> ReplyBody {
+        let frames = futures::stream::try_unfold(self, |mut download| async move {
+            let Self { body, origin, patience, received, .. } = &mut download;
+            let frame = timeout(*patience, body.frame()).await.map_err(|_| HttpError::Timeout(origin.clone()))?;
+            let Some(frame) = frame.transpose().map_err(|error| HttpError::Protocol(origin.clone(), error))? else {
+                return Ok(None);
+            };
+            *received += frame.data_ref().map_or(0, |data| data.len() as u64);
+            if *received > MAX_BODY.0 {
+                return Err(HttpError::TooLarge(origin.clone(), MAX_BODY));
+            }
+            Ok(Some((frame, download)))
+        });
+        StreamBody::new(frames).boxed_unsync()
+    }
+}

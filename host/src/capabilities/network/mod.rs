@@ -1,0 +1,98 @@
+//! Connections to the outside, confined to the operator's grants.
+
+mod grant;
+mod http;
+
+use std::{io, net::SocketAddr, time::Duration};
+
+pub use grant::NetworkGrant;
+pub(crate) use http::Timeouts;
+pub(super) use http::{OpenRequests, send};
+use tokio::{net::TcpStream, time::timeout};
+
+use crate::{
+    api,
+    interface::{Origin, Size},
+};
+
+/// Why a request got no whole reply. No message holds a path, a header or a body.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HttpError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the manifest does not request {0}; add it to capabilities.network")]
+    NotRequested(Origin),
+    #[error("{0} is not granted; pass --allow-network {0}")]
+    NotGranted(Origin),
+    #[error(
+        "{0} is at an address that is not granted, and a wildcard grants only public ones; grant it by name or CIDR"
+    )]
+    AddressNotGranted(Origin),
+    #[error("one call may have {0} requests open; finish some first")]
+    TooManyOpen(usize),
+    #[error("cannot resolve {0}: {1}")]
+    Resolve(Origin, io::Error),
+    #[error("cannot connect to {0}: {1}")]
+    Connect(Origin, io::Error),
+    #[error("cannot set up TLS with {0}: {1}")]
+    Tls(Origin, io::Error),
+    #[error("the exchange with {0} broke off: {1}")]
+    Protocol(Origin, hyper::Error),
+    #[error("{0} did not answer in time")]
+    Timeout(Origin),
+    #[error("a body to or from {0} is over the limit of {1}")]
+    TooLarge(Origin, Size),
+}
+
+impl HttpError {
+    /// Whether the host, and not the network, stopped the request.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::NotRequested(_) | Self::NotGranted(_) | Self::AddressNotGranted(_))
+    }
+}
+
+impl From<HttpError> for api::Error {
+    fn from(error: HttpError) -> Self {
+        match error {
+            _ if error.is_refusal() => Self::forbidden(error),
+            HttpError::Invalid(_) => Self::bad_request(error),
+            HttpError::TooLarge(..) => Self::too_large(error),
+            _ => Self::unanswered(error),
+        }
+    }
+}
+
+/// Connects to an origin. Its name is resolved once, and the grants are checked against the very
+/// address that is dialled, so a second answer from DNS can change nothing.
+pub(super) async fn dial(
+    grants: &[NetworkGrant],
+    origin: &Origin,
+    within: Duration,
+) -> Result<(TcpStream, SocketAddr), HttpError> {
+    // Even a lookup carries the name off the machine.
+    if !grants.iter().any(|grant| grant.may_reach(origin)) {
+        return Err(HttpError::NotGranted(origin.clone()));
+    }
+    let resolve = async {
+        match origin.address() {
+            Some(address) => Ok(vec![SocketAddr::new(address, origin.port)]),
+            None => tokio::net::lookup_host((origin.host.to_string(), origin.port)).await.map(Iterator::collect),
+        }
+    };
+    let resolved = timeout(within, resolve).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let mut addresses = resolved.map_err(|error| HttpError::Resolve(origin.clone(), error))?;
+    addresses.retain(|address| grants.iter().any(|grant| grant.allows(origin, address.ip())));
+    addresses.truncate(4);
+
+    let mut failure = HttpError::AddressNotGranted(origin.clone());
+    for &address in &addresses {
+        match timeout(within / addresses.len() as u32, TcpStream::connect(address))
+            .await
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+        {
+            Ok(stream) => return Ok((stream, address)),
+            Err(error) => failure = HttpError::Connect(origin.clone(), error),
+        }
+    }
+    Err(failure)
+}

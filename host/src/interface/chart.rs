@@ -1,0 +1,65 @@
+//! What crosses the `charts` import.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{ChartRepo, document};
+
+/// A chart to install, and its values.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Chart {
+    /// One of the manifest's `capabilities.charts`, or a repository below one.
+    pub repo: ChartRepo,
+    /// The chart's name in the repository.
+    pub name: String,
+    /// An exact version, not a range.
+    pub version: String,
+    /// An object to lay over the chart's defaults, and not over an earlier revision's values. A null
+    /// removes a default.
+    #[serde(default = "no_values")]
+    #[schemars(with = "Map<String, Value>")]
+    pub values: Value,
+}
+
+fn no_values() -> Value {
+    Map::new().into()
+}
+
+impl Chart {
+    pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        let chart: Self = document::from_json(json)?;
+        for (field, text) in [("name", &chart.name), ("version", &chart.version)] {
+            anyhow::ensure!(
+                text.len() <= 128
+                    && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_' | '+')),
+                "{field} must be exact, and made of letters, digits, `.`, `-`, `_` and `+`"
+            );
+        }
+        // Checked here, as serde's own complaint would quote them.
+        anyhow::ensure!(chart.values.is_object(), "values must be an object");
+        Ok(chart)
+    }
+}
+
+/// One revision of a Helm release. Later hosts may add keys.
+#[derive(JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Release {
+    /// Counts from 1.
+    pub revision: u64,
+    /// Helm's word for it, such as `deployed`, `failed` or `pending-install`.
+    pub status: String,
+    /// The chart's name.
+    pub chart: String,
+    /// The chart's version.
+    pub version: String,
+    /// The version of what the chart installs, or empty.
+    pub app_version: String,
+    /// Helm's account of the revision, with the cause if it failed.
+    pub description: String,
+    /// The values that it was given, without the chart's defaults.
+    pub values: Map<String, Value>,
+}
