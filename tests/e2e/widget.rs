@@ -146,3 +146,10 @@ async fn the_shouting_version_rewrites_settled_config_maps() {
     host.swap_and_wait("widget", shout).await;
     widgets.wait_data(json!({"k": "QUIET"})).await;
 }
+
+#[test]
+fn the_readme_quotes_the_widget_as_it_is() {
+    let read = |path| std::fs::read_to_string(kubegraft_tests::workspace::root().join(path)).unwrap();
+    let source = read("plugins/examples/widget/src/lib.rs");
+    assert!(read("README.md").contains(&source[source.find("fn reconcile").unwrap()..]));
+}

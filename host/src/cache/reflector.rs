@@ -56,6 +56,8 @@ pub(super) async fn run(watch: Arc<Shared>) {
             Ok(()) => {}
             Err(error) if error.needs_relist() => {
                 position = None;
+                // The gap may be a CRD that was replaced by one of another scope.
+                watch.client.rediscover(&watch.scope.kind);
                 watch.health.send_replace(Health::Listing);
             }
             Err(error) => {

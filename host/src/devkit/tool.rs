@@ -28,6 +28,8 @@ pub enum Tool {
     Kubectl,
     /// `helm`, 4 or later.
     Helm,
+    /// `crane`, which can serve an OCI registry.
+    Crane,
 }
 
 impl Tool {
@@ -39,6 +41,7 @@ impl Tool {
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
+            Self::Crane => "crane",
         }
     }
 
@@ -74,6 +77,7 @@ impl Tool {
             Self::Etcd => &["--unsafe-no-fsync", "--version"],
             Self::ApiServer | Self::ControllerManager => &["--version"],
             Self::Kubectl => &["version", "--client"],
+            Self::Crane => &["registry", "serve", "--address=", "--help"],
             Self::Helm => &["install", "--rollback-on-failure", "--help"],
         };
         let mut probe = Command::new(program);
@@ -87,6 +91,7 @@ impl Tool {
             Self::ApiServer | Self::ControllerManager => &pins::KUBERNETES_SERVER,
             Self::Kubectl => &pins::KUBERNETES_CLIENT,
             Self::Helm => &pins::HELM,
+            Self::Crane => &pins::CRANE,
         }
     }
 }

@@ -105,7 +105,7 @@ impl Reads {
 /// reconcile that stopped early still depends on what it did not get to.
 pub(crate) struct Tracker {
     inbox: Arc<Inbox>,
-    pub key: Key,
+    key: Key,
     made: Vec<Read>,
 }
 

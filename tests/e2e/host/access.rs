@@ -2,14 +2,7 @@
 
 use kubegraft_tests::{Cluster, Kind, Value, json};
 
-use super::probe::{MAP, Probe, crd};
-
-fn codes(results: &[Value]) -> Vec<u64> {
-    results
-        .iter()
-        .map(|result| result["code"].as_u64().filter(|_| result["error"].is_string()).unwrap_or(200))
-        .collect()
-}
+use super::probe::{MAP, Probe, codes, crd};
 
 #[tokio::test]
 async fn every_write_verb_reaches_the_server() {

@@ -2,7 +2,9 @@
 
 mod access;
 mod bad_input;
+mod charts;
 mod commands;
+mod network;
 mod probe;
 mod reads;
 mod routing;

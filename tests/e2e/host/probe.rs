@@ -128,3 +128,11 @@ pub fn crd(group: &str, scope: &str) -> Value {
         json!({"group": group, "scope": scope, "names": {"kind": "Foo", "plural": "fooz"}, "versions": [version]});
     Kind::CRD.object(&format!("fooz.{group}"), json!({"spec": spec}))
 }
+
+/// The code of each step's error, or 200.
+pub fn codes(results: &[Value]) -> Vec<u64> {
+    results
+        .iter()
+        .map(|result| result["code"].as_u64().filter(|_| result["error"].is_string()).unwrap_or(200))
+        .collect()
+}

@@ -117,7 +117,7 @@ impl HostBuilder {
     /// Starts the host and returns at once, for a test that expects a plugin not to start.
     pub fn spawn(self) -> Host {
         let mut command = self.binary.map_or_else(kubegraft, Command::new);
-        command.arg("run").args(&self.args).envs(self.env);
+        command.arg("run").args(&self.args).env("TMPDIR", self.enclosure.dir()).envs(self.env);
         let compile_cache = workspace::target_dir().join("compile-cache");
         for (flag, value) in [
             ("--log-format", OsStr::new("json")),

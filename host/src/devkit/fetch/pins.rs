@@ -39,6 +39,14 @@ pub const HELM: Bundle = Bundle {
     }],
 };
 
+pub const CRANE: Bundle = Bundle {
+    name: "crane-0.21.6",
+    packages: &[Package {
+        path: "linux-64/crane-0.21.6-hfc2019e_0.conda",
+        sha256: "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
+    }],
+};
+
 /// The native standard library is for build scripts and macros, and zlib is for LLVM.
 pub const RUST: Bundle = Bundle {
     name: "rust-1.96.0",

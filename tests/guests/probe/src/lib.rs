@@ -1,9 +1,10 @@
-//! A guest that does whatever a test tells it to. It uses no SDK, so it can also do wrong.
+//! A guest that does whatever a test tells it to. But for HTTP it bypasses the SDK, so it can also do wrong.
 //!
 //! Its config holds its `manifest`, and scripts for `describe`, `start` and `route`. A reconcile runs
 //! the script in the annotation `script` of the Lease that its key names. A script is a list of
 //! steps, and the result of each is logged.
 
+mod outside;
 mod steps;
 
 #[allow(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks, reason = "generated")]

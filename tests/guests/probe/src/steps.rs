@@ -17,7 +17,7 @@ use crate::{
             types::{Error, Failure, Key, Kind},
         },
     },
-    parse,
+    outside, parse,
 };
 
 pub fn run(script: &Value) -> Result<Outcome, Failure> {
@@ -27,6 +27,9 @@ pub fn run(script: &Value) -> Result<Outcome, Failure> {
             "giveUp" => return Err(Failure::Terminal(text(step, "error").into())),
             "requeue" => return Ok(step["ms"].as_u64().map_or(Outcome::Requeue, Outcome::RequeueAfterMs)),
             "get" | "list" | "create" | "update" | "patch" | "delete" | "discover" => kube(step),
+            "install" | "status" | "uninstall" => outside::chart(step),
+            "http" => Ok(outside::http(step)),
+            "generate" => outside::generate(step),
             _ => other(step),
         };
         let result =
@@ -46,13 +49,21 @@ pub fn key(text: &str) -> Key {
     Key { namespace, name: name.into() }
 }
 
-fn text<'a>(step: &'a Value, field: &str) -> &'a str {
+pub fn text<'a>(step: &'a Value, field: &str) -> &'a str {
     step[field].as_str().unwrap_or_default()
+}
+
+pub fn cluster(step: &Value) -> Result<Cluster, Error> {
+    match (step["cluster"].as_str(), step["kubeconfig"].as_str()) {
+        (Some(name), _) => Cluster::named(name),
+        (_, Some(kubeconfig)) => Cluster::connect(kubeconfig.as_bytes(), None),
+        _ => Ok(Cluster::home()),
+    }
 }
 
 /// The kind is ConfigMap unless the step says otherwise.
 fn kube(step: &Value) -> Result<Value, Error> {
-    let cluster = step["cluster"].as_str().map_or_else(|| Ok(Cluster::home()), Cluster::named)?;
+    let cluster = cluster(step)?;
     let kind = Kind {
         api_version: step["apiVersion"].as_str().unwrap_or("v1").into(),
         kind: step["kind"].as_str().unwrap_or("ConfigMap").into(),

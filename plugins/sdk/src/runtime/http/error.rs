@@ -87,12 +87,10 @@ fn explain(code: &ErrorCode) -> Option<&'static str> {
     use ErrorCode::*;
     Some(match code {
         HttpRequestDenied => {
-            "the origin is not allowed; request it with `Manifest::network`, and grant it with --allow-network \
-             or the Plugin's spec.grants.network"
+            "the origin is not allowed; request it with `Manifest::network`, and grant it with --allow-network"
         }
         DestinationIpProhibited => {
-            "its address is not allowed; grant that exact origin, or the address as a CIDR, with --allow-network \
-             or the Plugin's spec.grants.network"
+            "its address is not allowed; grant that exact origin, or the address as a CIDR, with --allow-network"
         }
         DnsTimeout | DnsError(_) | DestinationNotFound => "its name does not resolve; check the spelling and DNS",
         DestinationUnavailable | DestinationIpUnroutable => "it cannot be reached; check routes and network policies",

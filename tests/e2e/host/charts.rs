@@ -1,0 +1,306 @@
+//! Helm releases, with real helm and repositories on loopback.
+
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+
+use http::Response;
+use kubegraft::devkit::{Enclosure, Tool};
+use kubegraft_tests::{ChartRepo, Fault, Host, Kind, Match, Proxy, Site, Value, eventually, helm, json, workspace};
+
+use super::probe::{MAP, Probe, codes};
+
+const VERSION: &str = "1.0.0+test";
+
+async fn repo() -> ChartRepo {
+    ChartRepo::serve(&[workspace::root().join("tests/charts/probe")]).await
+}
+
+/// A probe that may install ConfigMaps from these repositories.
+async fn installer(repos: &[&str]) -> Probe {
+    let probe = Probe::new().await.with("capabilities", json!({"charts": repos}));
+    probe.allow("", "secrets", &["get", "list", "create", "update", "delete"]).allow("", "configmaps", &["*"])
+}
+
+fn install(probe: &Probe, repo: &str, values: Value) -> Value {
+    json!({"do": "install", "key": probe.key("a"), "chart": {"repo": repo, "name": "probe", "version": VERSION, "values": values}})
+}
+
+async fn error_of(probe: &Probe, host: &Host, step: Value) -> String {
+    let result = probe.run(host, json!([step])).await.remove(0);
+    result["error"].as_str().unwrap_or_else(|| panic!("it succeeded: {result}")).to_owned()
+}
+
+#[tokio::test]
+async fn a_release_is_installed_upgraded_and_removed_and_the_plugin_sees_each_at_once() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await.watch(json!({"trackReads": false}));
+    let proxy = Proxy::to(&probe.cluster).await;
+    let host = probe.on(&proxy).charts(&repo.url()).await.start().await;
+    let values = json!({
+        "defaults": {"removed": null},
+        "a.b,c=d": [{"n": 9007199254740993_u64, "other": "kept"}, [-1_000_000]],
+        "expression": r#"{{ index .Values "a.b,c=d" }}"#,
+    });
+    let [status, get, uninstall] =
+        ["status", "get", "uninstall"].map(|step| json!({"do": step, "key": probe.key("a")}));
+
+    let _hold = proxy.hold_watches("configmaps");
+    let first = probe.run(&host, json!([status, install(&probe, &repo.url(), values), get])).await;
+    assert_eq!(first[0], Value::Null);
+    let release = json!({"revision": 1, "status": "deployed", "chart": "probe", "version": VERSION, "appVersion": "7"});
+    assert!(kubegraft_tests::includes(&first[1], &release), "{}", first[1]);
+    assert_eq!(
+        first[2]["data"],
+        json!({"defaults": "kept", "expression": "[map[n:9007199254740993 other:kept] [-1000000]]"})
+    );
+
+    let second = probe.run(&host, json!([install(&probe, &repo.url(), json!({})), status, get])).await;
+    assert_eq!(
+        [&second[1]["revision"], &second[1]["values"], &second[2]["data"]["defaults"]],
+        [&json!(2), &json!({}), &json!("kept,removed")]
+    );
+    assert_eq!(probe.run(&host, json!([uninstall, status, get, uninstall])).await, [const { Value::Null }; 4]);
+}
+
+#[tokio::test]
+async fn hooks_run() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let host = probe.on(&probe.cluster).charts(&repo.url()).await.start().await;
+    let hook = probe.map("hook", "ran", json!({"annotations": {"helm.sh/hook": "pre-install"}}));
+    let release = probe.run(&host, json!([install(&probe, &repo.url(), json!({"extra": [hook]}))])).await.remove(0);
+    assert_eq!(release["status"], "deployed", "{release}");
+    assert_eq!(probe.cluster.get(MAP, &probe.key("hook")).await["data"]["v"], "ran");
+}
+
+#[tokio::test]
+async fn a_chart_can_do_only_what_the_manifest_allows() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let host = probe.on(&probe.cluster).charts(&repo.url()).await.start().await;
+    let account = Kind::new("v1", "ServiceAccount").object(&probe.key("extra"), json!({}));
+    let mut hook = account.clone();
+    hook["metadata"]["annotations"] =
+        json!({"helm.sh/hook": "pre-install", "helm.sh/hook-delete-policy": "hook-succeeded"});
+    let cases = [
+        (json!({"extra": [account]}), "serviceaccounts \"extra\""),
+        (
+            json!({"extra": [MAP.object("default/elsewhere", json!({}))]}),
+            "configmaps \"elsewhere\" in namespace \"default\"",
+        ),
+        (json!({"expression": r#"{{ lookup "v1" "Secret" "default" "" }}"#}), "list secrets in namespace \"default\""),
+        (json!({"extra": [hook]}), "serviceaccounts"),
+    ];
+    for (values, what) in cases {
+        let error = error_of(&probe, &host, install(&probe, &repo.url(), values)).await;
+        assert!(
+            error.contains("manifest does not allow it to") && error.contains(what) && !error.contains("127.0.0.1"),
+            "{error}"
+        );
+    }
+    let requests = host.requests(&probe.cluster).await;
+    assert!(!requests.iter().any(|request| request.resource == "serviceaccounts" || request.namespace == "default"));
+    assert_eq!(probe.cluster.try_get(MAP, &probe.key("a")).await, None);
+}
+
+#[tokio::test]
+async fn a_repository_and_each_redirect_need_a_grant() {
+    let repo = repo().await;
+    let mirror = Site::redirecting_to(repo.url()).await;
+    let probe = installer(&[&mirror.url()]).await;
+    let ungranted = probe.on(&probe.cluster).charts(&repo.url()).await.spawn();
+    let fix = format!("is not granted; pass --allow-chart {}", mirror.url());
+    ungranted.wait_log_containing(json!({"message": "revision rejected"}), "error", &fix).await;
+
+    let host = probe.on(&probe.cluster).charts(&mirror.url()).await.start().await;
+    let results = probe
+        .run(&host, json!([install(&probe, &repo.url(), json!({})), install(&probe, &mirror.url(), json!({}))]))
+        .await;
+    assert_eq!(codes(&results), [403, 403]);
+    assert!(
+        results[1]["error"].as_str().unwrap().ends_with(&format!("pass --allow-network {}", repo.url())),
+        "{}",
+        results[1]
+    );
+    assert_eq!(repo.requests(), [""; 0]);
+    drop(host);
+
+    let probe = installer(&[&mirror.url()]).await;
+    let host =
+        probe.on(&probe.cluster).charts(&mirror.url()).await.args(["--allow-network", &repo.url()]).start().await;
+    assert_eq!(probe.run(&host, json!([install(&probe, &mirror.url(), json!({}))])).await[0]["status"], "deployed");
+}
+
+#[tokio::test]
+async fn a_wrong_chart_or_release_is_explained_before_helm_runs() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let host = probe.on(&probe.cluster).charts(&repo.url()).await.start().await;
+    let changed = |pointer: &str, value: Value| {
+        let mut step = install(&probe, &repo.url(), json!({}));
+        *step.pointer_mut(pointer).unwrap() = value;
+        step
+    };
+    for (step, cause) in [
+        (changed("/chart/version", json!("2.0.0")), "it has no such version; the newest are 1.0.0+test"),
+        (changed("/chart/version", json!("^1")), "version must be exact"),
+        (changed("/chart/name", json!("other")), "it has no such chart"),
+        (changed("/chart/values", json!("hunter2")), "values must be an object"),
+        (changed("/key", json!(probe.key("--debug"))), "a release's name is up to 53"),
+        (changed("/key", json!("a")), "needs a valid namespace"),
+    ] {
+        let error = error_of(&probe, &host, step).await;
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+    fs::write(repo.dir().join(format!("probe-{VERSION}.tgz")), "tampered").unwrap();
+    assert!(
+        error_of(&probe, &host, changed("/chart/values", json!({})))
+            .await
+            .ends_with("does not match the digest that the repository lists")
+    );
+    repo.set_down(true);
+    assert!(
+        error_of(&probe, &host, changed("/chart/values", json!({})))
+            .await
+            .contains("503 Service Unavailable for index.yaml")
+    );
+    assert_eq!(host.writes(&probe.cluster).await.len(), 0);
+}
+
+#[tokio::test]
+async fn failed_and_abandoned_releases_are_recovered() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let proxy = Proxy::to(&probe.cluster).await;
+    let start = async || probe.on(&proxy).charts(&repo.url()).await.start().await;
+    let good = install(&probe, &repo.url(), json!({}));
+    let status = json!({"do": "status", "key": probe.key("a")});
+    let summary = |results: Vec<Value>| {
+        json!(results.iter().map(|release| [&release["status"], &release["revision"]]).collect::<Vec<_>>())
+    };
+    let forget_scripts = async || {
+        for lease in probe.cluster.list(super::probe::LEASE, Some(&probe.namespace)).await {
+            probe.cluster.delete(super::probe::LEASE, &kubegraft_tests::key_of(&lease)).await;
+        }
+    };
+
+    let mut host = start().await;
+    let invalid = install(&probe, &repo.url(), json!({"extra": [probe.map("Not Valid", "", json!({}))]}));
+    assert!(error_of(&probe, &host, invalid).await.starts_with("helm upgrade failed: "));
+    assert_eq!(summary(probe.run(&host, json!([status, good])).await), json!([["failed", 1], ["deployed", 2]]));
+
+    // The host is stopped in the middle of an upgrade, and then of a first install.
+    for (pending, revision) in [("pending-upgrade", 3), ("pending-install", 1)] {
+        let stall = proxy.inject(Match::new("patch", "configmaps"), usize::MAX, Fault::Stall);
+        probe.submit("interrupted", json!([good])).await;
+        stall.wait_hits(1).await;
+        assert_eq!(
+            probe.run(&host, json!([good])).await[0]["code"],
+            409,
+            "a release that is in progress is left alone"
+        );
+        host.signal(kubegraft_tests::Signal::KILL);
+        host.wait_exit().await;
+        forget_scripts().await;
+        drop(stall);
+        host = start().await;
+        let recovered = summary(probe.run(&host, json!([status, good])).await);
+        assert_eq!(recovered, json!([[pending, revision], ["deployed", revision + 1]]));
+        probe.run(&host, json!([{"do": "uninstall", "key": probe.key("a")}])).await;
+    }
+}
+
+#[tokio::test]
+async fn helm_is_given_nothing_of_the_hosts_and_its_proxy_serves_nobody_else() {
+    let (repo, spy) = (repo().await, Enclosure::new("spy").unwrap());
+    let (dir, real) = (spy.dir().display(), Tool::Helm.locate().await.unwrap());
+    let script = format!(
+        "#!/bin/sh\nset >'{dir}/seen'\n[ -f kubeconfig ] && /bin/cat kubeconfig >'{dir}/kubeconfig'\nexec '{}' \"$@\"\n",
+        real.display()
+    );
+    let script = spy.write("helm", script).unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let probe = installer(&[&repo.url()]).await;
+    let proxy = Proxy::to(&probe.cluster).await;
+    let builder = probe.on(&proxy).args(["--allow-chart", &repo.url(), "--helm"]).args([script]);
+    let host = builder.env("CLOUD_TOKEN", "hunter2").env("HELM_KUBETOKEN", "hunter2").start().await;
+
+    let stall = proxy.inject(Match::new("create", "secrets"), 1, Fault::Stall);
+    probe.submit("a", json!([install(&probe, &repo.url(), json!({}))])).await;
+    stall.wait_hits(1).await;
+    let seen = fs::read_to_string(spy.dir().join("seen")).unwrap();
+    assert!(seen.contains("kubegraft-helm-") && !seen.contains("hunter2"), "{seen}");
+    let kubeconfig = kubegraft_tests::read_yaml(spy.dir().join("kubeconfig")).remove(0);
+    assert_eq!(kubeconfig["users"], Value::Null);
+
+    let server = kubeconfig["clusters"][0]["cluster"]["server"].as_str().unwrap();
+    let version = async |url: &str| {
+        kube::Client::try_from(kube::Config::new(url.parse().unwrap())).unwrap().apiserver_version().await
+    };
+    assert!(version(server).await.is_ok());
+    let refusal = version(server.rsplit_once('/').unwrap().0).await.unwrap_err();
+    assert!(matches!(&refusal, kube::Error::Api(status) if status.code == 401), "{refusal}");
+    drop(stall);
+    probe.wait_reconciles(&host, "a", 1).await;
+    assert!(version(server).await.is_err(), "the proxy ends with the run");
+}
+
+#[tokio::test]
+async fn a_missing_helm_is_an_error_at_load() {
+    let site = Site::serve(|_| Response::new(Vec::new())).await;
+    let probe = installer(&[&site.url()]).await;
+    let builder = || probe.on(&probe.cluster).args(["--allow-chart", &site.url()]);
+    for (builder, cause) in [
+        (builder().env("PATH", "/nowhere"), "there is no helm on PATH; install Helm 4, or pass --helm FILE"),
+        (builder().args(["--helm", "/usr/bin/false"]), "it is too old, or is not helm"),
+    ] {
+        builder.spawn().wait_log_containing(json!({"message": "revision rejected"}), "error", cause).await;
+    }
+}
+
+#[tokio::test]
+async fn a_chart_comes_from_an_oci_registry_with_or_without_a_token() {
+    let (repo, enclosure) = (repo().await, Enclosure::new("registry").unwrap());
+    let mut crane = Command::new(Tool::Crane.locate().await.unwrap());
+    let registry = enclosure.spawn("crane", crane.args(["registry", "serve", "--address", "127.0.0.1:0"])).unwrap();
+    let port: u16 = eventually("the registry's port", async || {
+        let log = registry.log_tail(10);
+        log.split_once("serving on port ").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok()).ok_or(log)
+    })
+    .await;
+    let direct = format!("oci://127.0.0.1:{port}/team/charts");
+    helm(["push", "--plain-http", repo.dir().join(format!("probe-{VERSION}.tgz")).to_str().unwrap(), &direct]).await;
+
+    // Stands in for a public registry's front: it wants an anonymous token, and then redirects.
+    let front = Site::serve(move |request| {
+        let header = |name| request.headers().get(name).map_or("", |value| value.to_str().unwrap());
+        let challenge = format!(r#"Bearer realm="http://{}/token",service="front""#, header("host"));
+        let reply = Response::builder();
+        match request.uri().to_string().as_str() {
+            "/token?service=front&scope=repository%3Ateam%2Fcharts%2Fprobe%3Apull" => {
+                reply.body(br#"{"token": "t"}"#.to_vec())
+            }
+            path if header("authorization") == "Bearer t" => {
+                reply.status(307).header("location", format!("http://127.0.0.1:{port}{path}")).body(Vec::new())
+            }
+            _ => reply.status(401).header("www-authenticate", challenge).body(Vec::new()),
+        }
+        .unwrap()
+    })
+    .await;
+    let fronted = format!("oci://127.0.0.1:{}/team/charts", front.port());
+
+    let probe = installer(&[&direct, &fronted]).await;
+    let grants = ["--allow-chart", &fronted, "--allow-network", &format!("http://127.0.0.1:{port}")];
+    let host =
+        probe.on(&probe.cluster).charts(&format!("oci://127.0.0.1:{port}/team")).await.args(grants).start().await;
+    let mut absent = install(&probe, &direct, json!({}));
+    absent["chart"]["version"] = "2.0.0".into();
+    let results = probe
+        .run(&host, json!([install(&probe, &direct, json!({})), install(&probe, &fronted, json!({})), absent]))
+        .await;
+    assert_eq!(
+        [&results[0]["revision"], &results[1]["revision"], &results[2]["reason"]],
+        [&json!(1), &json!(2), &json!("ChartNotFound")],
+        "{results:?}"
+    );
+}
