@@ -131,8 +131,13 @@ impl Client {
         self.forward(request).await.map(Response::into_body).map_err(|error| self.explain(resource, error))
     }
 
-    /// One page of a list.
-    pub(crate) async fn list(&self, resource: &Resource, request: &Request) -> Result<ListPage, Error> {
+    /// One page of a list, of at most `limit` objects. That is lowered if they would not fit in a reply.
+    pub(crate) async fn list(
+        &self,
+        resource: &Resource,
+        request: &Request,
+        limit: &mut usize,
+    ) -> Result<ListPage, Error> {
         #[derive(Deserialize)]
         struct List<'a> {
             metadata: ListMeta,
@@ -148,7 +153,12 @@ impl Client {
             next: Option<String>,
         }
 
-        let reply = self.send_to(resource, request).await?;
+        let reply = loop {
+            match self.send_to(resource, &request.clone().param("limit", *limit)).await {
+                Err(error) if error.code == 413 && *limit > 1 => *limit = limit.div_ceil(8),
+                reply => break reply?,
+            }
+        };
         let list: List = serde_json::from_slice(&reply).map_err(|_| {
             Error::unanswered(format_args!("{} sent a malformed list of {}", self.server(), resource.plural))
         })?;
@@ -191,7 +201,7 @@ impl Client {
         match timeout_at(deadline, Limited::new(body, MAX_REPLY.0 as usize).collect()).await {
             Ok(Ok(collected)) => Ok(collected.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                Err(Error::too_large(format_args!("the reply is over {MAX_REPLY}; list with a smaller limit")))
+                Err(Error::too_large(format_args!("the reply is over {MAX_REPLY}")))
             }
             Ok(Err(error)) => Err(self.unreachable(error)),
             Err(_) => Err(self.unreachable("timed out")),

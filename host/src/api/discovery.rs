@@ -20,6 +20,7 @@ const FRESH_IF_FOUND: Duration = Duration::from_secs(300);
 const FRESH_IF_MISSING: Duration = Duration::from_millis(500);
 /// Plugins choose what is asked about, so the answers kept must be bounded.
 const MAX_API_VERSIONS: usize = 1024;
+const MAX_RESOURCES: usize = 4096;
 
 /// How a cluster serves a kind.
 #[derive(Debug, JsonSchema, PartialEq, Serialize)]
@@ -129,16 +130,19 @@ async fn fetch(client: &Client, api_version: &str) -> Result<Vec<Arc<Resource>>,
     let list: APIResourceList = serde_json::from_slice(&reply).map_err(|_| {
         Error::unanswered(format_args!("{} sent malformed discovery for {api_version}", client.server()))
     })?;
-    let resources = list.resources.iter().filter(|entry| !entry.name.contains('/')).map(|entry| {
-        let subresources =
-            list.resources.iter().filter_map(|sub| sub.name.strip_prefix(&entry.name)?.strip_prefix('/'));
-        Resource {
-            kind: Kind::new(api_version, &entry.kind),
-            plural: entry.name.clone(),
-            namespaced: entry.namespaced,
-            verbs: entry.verbs.clone(),
-            subresources: subresources.map(str::to_owned).collect(),
-        }
+    if list.resources.len() > MAX_RESOURCES {
+        return Err(Error::too_large(format_args!("{api_version} has more than {MAX_RESOURCES} resources")));
+    }
+    let mut subresources = HashMap::<&str, Vec<String>>::new();
+    for (parent, name) in list.resources.iter().filter_map(|entry| entry.name.split_once('/')) {
+        subresources.entry(parent).or_default().push(name.to_owned());
+    }
+    let resources = list.resources.iter().filter(|entry| !entry.name.contains('/')).map(|entry| Resource {
+        kind: Kind::new(api_version, &entry.kind),
+        plural: entry.name.clone(),
+        namespaced: entry.namespaced,
+        verbs: entry.verbs.clone(),
+        subresources: subresources.remove(entry.name.as_str()).unwrap_or_default(),
     });
     Ok(resources.filter(|resource| resource.kind.check().is_ok()).map(Arc::new).collect())
 }

@@ -80,14 +80,13 @@ async fn list(watch: &Shared) -> Result<Position, Error> {
     let resource = watch.client.resolve(&watch.scope.kind).await?;
     let namespace = resource.scope(watch.scope.query.namespace.as_deref()).map(str::to_owned);
     let query = Query { namespace, ..watch.scope.query.clone() };
-    let first =
-        Request::select(&resource, &query)?.metadata_list_only(watch.scope.metadata_only).param("limit", PAGE_SIZE);
+    let first = Request::select(&resource, &query)?.metadata_list_only(watch.scope.metadata_only);
 
     let started = Instant::now();
     let mut listed = BTreeMap::new();
-    let mut next = None;
+    let (mut next, mut limit) = (None, PAGE_SIZE);
     let version = loop {
-        let page = watch.client.list(&resource, &first.clone().param_if("continue", next)).await?;
+        let page = watch.client.list(&resource, &first.clone().param_if("continue", next), &mut limit).await?;
         let store = watch.store.read();
         for object in page.items {
             // Reusing what is unchanged keeps a relist from holding two copies of everything.

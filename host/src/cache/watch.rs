@@ -108,6 +108,11 @@ impl Watch {
         self.shared.store.read().select(&Query::default())
     }
 
+    /// Whether the store has this key, believable or not.
+    pub fn holds(&self, key: &Key) -> bool {
+        self.shared.store.read().get(key).is_some()
+    }
+
     /// Whether [`Self::get`] might have an answer for this key.
     pub fn may_hold(&self, key: &Key) -> bool {
         self.synced().is_some_and(|served| served.query.may_contain(key))

@@ -155,8 +155,9 @@ impl Writes {
             marks.learn_removals(&store);
             marks.unversioned.iter().find(|mark| mark.at <= cutoff)?;
         }
-        let request = Request::select(&served.resource, &served.query).ok()?.metadata_list_only(true).param("limit", 1);
-        let version: u64 = watch.shared.client.list(&served.resource, &request).await.ok()?.version.parse().ok()?;
+        let request = Request::select(&served.resource, &served.query).ok()?.metadata_list_only(true);
+        let version: u64 =
+            watch.shared.client.list(&served.resource, &request, &mut 1).await.ok()?.version.parse().ok()?;
         let mut topics = self.topics.lock();
         let marks = topics.get_mut(&topic)?;
         let settled = marks.unversioned.extract_if(.., |mark| mark.at <= cutoff);

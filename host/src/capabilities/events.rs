@@ -99,7 +99,9 @@ fn events() -> Resource {
 impl Call {
     /// An Event that cannot be recorded is logged and dropped: it is no reason to fail a reconcile.
     pub fn event(&self, regarding: &[u8], severity: Severity, reason: &str, note: &str) -> Result<(), Error> {
-        if let Err(problem) = self.context()?.record(regarding, severity, reason, note) {
+        self.context()?;
+        let context = self.context_for_writing().map_err(|refusal| refusal.message);
+        if let Err(problem) = context.and_then(|context| context.record(regarding, severity, reason, note)) {
             self.log.warn(&format!("dropped an Event: {problem}"));
         }
         Ok(())

@@ -33,11 +33,17 @@ pub(crate) struct Belongings {
     pub state: State,
     pub writes: Writes,
     pub recorder: Recorder,
+    lookups: network::Lookups,
 }
 
 impl Belongings {
     pub fn new() -> Self {
-        Self { state: State::default(), writes: Writes::default(), recorder: Recorder::start() }
+        Self {
+            state: State::default(),
+            writes: Writes::default(),
+            recorder: Recorder::start(),
+            lookups: Default::default(),
+        }
     }
 }
 

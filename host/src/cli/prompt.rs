@@ -120,40 +120,40 @@ fn actions(verbs: &BTreeSet<Verb>) -> String {
 }
 
 /// Rights that are worth more than they look: a group, its resources and kinds, verbs, and why.
-const POWERFUL: [(&str, &[&str], &[Verb], &str); 6] = [
-    ("", &["secrets", "Secret"], &[Verb::Get, Verb::List, Verb::Watch], "it can read Secrets"),
-    ("", &["serviceaccounts/token", "ServiceAccount/token"], WRITE, "it can get the tokens of ServiceAccounts"),
-    ("", &["pods", "Pod"], WRITE, RUNS_PODS),
+const POWERFUL: [(&str, &str, &[Verb], &str); 8] = [
+    // A write is answered with the whole object.
+    ("", "secrets Secret", &[Verb::Get, Verb::List, Verb::Watch, Verb::Patch, Verb::Delete], "it can read Secrets"),
+    ("", "serviceaccounts/token ServiceAccount/token", WRITE, "it can get the tokens of ServiceAccounts"),
     (
-        "apps",
-        &[
-            "deployments",
-            "Deployment",
-            "statefulsets",
-            "StatefulSet",
-            "daemonsets",
-            "DaemonSet",
-            "replicasets",
-            "ReplicaSet",
-        ],
+        "",
+        "pods Pod pods/ephemeralcontainers Pod/ephemeralcontainers replicationcontrollers ReplicationController",
         WRITE,
         RUNS_PODS,
     ),
-    ("batch", &["jobs", "Job", "cronjobs", "CronJob"], WRITE, RUNS_PODS),
+    (
+        "apps",
+        "deployments Deployment statefulsets StatefulSet daemonsets DaemonSet replicasets ReplicaSet",
+        WRITE,
+        RUNS_PODS,
+    ),
+    ("batch", "jobs Job cronjobs CronJob", WRITE, RUNS_PODS),
     (
         "rbac.authorization.k8s.io",
-        &[
-            "roles",
-            "Role",
-            "rolebindings",
-            "RoleBinding",
-            "clusterroles",
-            "ClusterRole",
-            "clusterrolebindings",
-            "ClusterRoleBinding",
-        ],
+        "roles Role rolebindings RoleBinding clusterroles ClusterRole clusterrolebindings ClusterRoleBinding",
         WRITE,
         "it can hand out rights",
+    ),
+    (
+        "admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations MutatingWebhookConfiguration validatingwebhookconfigurations ValidatingWebhookConfiguration",
+        WRITE,
+        "it can intercept writes",
+    ),
+    (
+        "apiextensions.k8s.io",
+        "customresourcedefinitions CustomResourceDefinition",
+        WRITE,
+        "it can redefine custom kinds",
     ),
 ];
 const WRITE: &[Verb] = &[Verb::Create, Verb::Update, Verb::Patch];
@@ -164,7 +164,7 @@ fn cautions(manifest: &Manifest) -> Vec<String> {
     for rule in &manifest.rules {
         for (group, names, verbs, caution) in POWERFUL {
             let is_named = |pattern: &String| {
-                pattern.starts_with('*') && pattern != "*/status" || names.contains(&pattern.as_str())
+                pattern.starts_with('*') && pattern != "*/status" || names.split(' ').any(|name| name == pattern)
             };
             if rule.api_groups.iter().any(|pattern| pattern == "*" || pattern == group)
                 && rule.resources.iter().chain(&rule.kinds).any(is_named)

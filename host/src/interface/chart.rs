@@ -6,6 +6,9 @@ use serde_json::{Map, Value};
 
 use super::{ChartRepo, document};
 
+/// Helm keeps the values in a Secret, which can hold no more.
+const MAX_BYTES: usize = 1 << 20;
+
 /// A chart to install, and its values.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +32,7 @@ fn no_values() -> Value {
 
 impl Chart {
     pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        anyhow::ensure!(json.len() <= MAX_BYTES, "with its values it is over the limit of {MAX_BYTES} bytes");
         let chart: Self = document::from_json(json)?;
         for (field, text) in [("name", &chart.name), ("version", &chart.version)] {
             anyhow::ensure!(

@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{document, is_default};
+use super::{document, is_default, schema_cost};
+
+/// Of one compiled pattern.
+const MAX_PATTERN_BYTES: usize = 256 << 10;
 
 /// What a plugin is.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -31,6 +34,7 @@ impl Info {
     /// Parses what `info` returned. Every entry of `crds` is then a named CRD object.
     pub(crate) fn parse(json: &[u8]) -> Result<Self> {
         let mut info: Self = document::from_json(json)?;
+        info.config_schema.as_ref().map_or(Ok(()), schema_cost::check).context("configSchema")?;
         let mut crds = Vec::new();
         for (index, entry) in info.crds.into_iter().enumerate() {
             let documents = match entry {
@@ -71,7 +75,7 @@ impl Info {
         let Some(schema) = &self.config_schema else { return Ok(()) };
         // Backtracking patterns would let a plugin's schema hold up the host.
         let validator = jsonschema::options()
-            .with_pattern_options(jsonschema::PatternOptions::regex())
+            .with_pattern_options(jsonschema::PatternOptions::regex().size_limit(MAX_PATTERN_BYTES))
             .build(schema)
             .context("the plugin's config schema is invalid; tell its author")?;
         let mut problems = Vec::new();

@@ -10,6 +10,7 @@ mod limits;
 mod manifest;
 mod options;
 mod rule;
+mod schema_cost;
 mod watch;
 
 pub use address::{ChartRepo, Origin};

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Verb, document};
 use crate::model::{FieldSelector, LabelSelector};
 
+const MAX_BYTES: usize = 64 << 10;
+
 /// Options of a `kube` call. Giving one to a call that it does not apply to is an error.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -91,6 +93,7 @@ impl Options {
         use Verb::{Create, Delete, Get, List, Patch, Update};
 
         let Some(json) = json else { return Ok(Self::default()) };
+        anyhow::ensure!(json.len() <= MAX_BYTES, "they are over the limit of {MAX_BYTES} bytes");
         let options: Self = document::from_json(json)?;
         let uses: [(&str, bool, &[Verb]); 16] = [
             ("labelSelector", options.label_selector.is_some(), &[List]),
@@ -114,6 +117,10 @@ impl Options {
             anyhow::bail!("`{name}` does not apply to {verb}; leave it out");
         }
         anyhow::ensure!(options.parent.is_none() || options.subresource.is_some(), "`parent` needs `subresource`");
+        anyhow::ensure!(
+            options.owner_uid.as_ref().is_none_or(|uid| uid.len() <= 128),
+            "`ownerUid` is too long to be a UID"
+        );
         Ok(options)
     }
 }

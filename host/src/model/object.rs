@@ -77,6 +77,7 @@ impl Object {
         out.push(b'}');
 
         let text = |name| Ok::<_, Malformed>(metadata.get::<Text>(name)?.map(|text| text.0).unwrap_or_default());
+        let is_namespace = kind.api_version == "v1" && kind.kind == "Namespace";
         Ok(Self {
             key: Key::new(Some(&text("namespace")?), &text("name")?),
             uid: text("uid")?.into(),
@@ -84,7 +85,8 @@ impl Object {
             generation: metadata.get("generation")?.unwrap_or(0),
             owners: metadata.get("ownerReferences")?.unwrap_or_default(),
             is_departing: !text("deletionTimestamp")?.is_empty()
-                && metadata.get::<Vec<de::IgnoredAny>>("finalizers")?.is_none_or(|all| all.is_empty())
+                && !metadata.has_finalizers()?
+                && !(is_namespace && top.get::<Members>("spec")?.map_or(Ok(false), |spec| spec.has_finalizers())?)
                 && metadata.get::<i64>("deletionGracePeriodSeconds")?.unwrap_or(0) == 0,
             labels: metadata.get::<BTreeMap<_, _>>("labels")?.into_iter().flatten().collect(),
             json: out.into(),
@@ -158,6 +160,10 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'a> Members<'a> {
+    fn has_finalizers(&self) -> Result<bool, Malformed> {
+        Ok(self.get::<Vec<de::IgnoredAny>>("finalizers")?.is_some_and(|all| !all.is_empty()))
+    }
+
     fn get<T: Deserialize<'a>>(&self, name: &'static str) -> Result<Option<T>, Malformed> {
         let value = self.0.iter().find(|(candidate, _)| candidate == name);
         value.map_or(Ok(None), |(_, value)| serde_json::from_str(value.get()).map_err(|_| Malformed(name)))
@@ -280,6 +286,8 @@ mod tests {
         assert!(!departs(json!({"deletionTimestamp": "t", "finalizers": ["a"]})));
         assert!(!departs(json!({"deletionTimestamp": "t", "deletionGracePeriodSeconds": 30})));
         assert!(!departs(json!({"deletionTimestamp": null})));
+        let terminating = br#"{"metadata": {"deletionTimestamp": "t"}, "spec": {"finalizers": ["kubernetes"]}}"#;
+        assert!(!Object::parse(&Kind::new("v1", "Namespace"), terminating).unwrap().is_departing);
     }
 
     proptest! {

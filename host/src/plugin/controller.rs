@@ -8,7 +8,6 @@ use tracing::Instrument;
 
 use super::running::Slot;
 use crate::{
-    api::Topic,
     capabilities::{Call, Purpose, clip},
     model::Key,
     queue::{Outcome, Queue, Turn},
@@ -20,7 +19,6 @@ use crate::{
 /// Lasts for as long as revisions declare a controller of this name for the same objects.
 pub(super) struct Controller {
     pub name: Arc<str>,
-    pub primary: Topic,
     pub inbox: Arc<Inbox>,
     pub metrics: Arc<ControllerMetrics>,
     _dispatcher: AbortOnDropHandle<()>,
@@ -28,11 +26,11 @@ pub(super) struct Controller {
 
 impl Controller {
     /// Has no workers yet.
-    pub fn start(slot: Arc<Slot>, name: &str, primary: Topic, metrics: Arc<ControllerMetrics>) -> Self {
+    pub fn start(slot: Arc<Slot>, name: &str, metrics: Arc<ControllerMetrics>) -> Self {
         let inbox = Arc::new(Inbox { queue: Queue::new(metrics.queue.clone()), reads: Reads::default() });
         let worker = Arc::new(Worker { slot, name: name.into(), inbox: inbox.clone(), metrics: metrics.clone() });
         let dispatcher = dispatch(inbox.queue.clone(), move |turn| worker.clone().work(turn));
-        Self { name: name.into(), primary, inbox, metrics, _dispatcher: dispatcher }
+        Self { name: name.into(), inbox, metrics, _dispatcher: dispatcher }
     }
 }
 
@@ -79,24 +77,23 @@ impl Worker {
     }
 
     async fn reconcile(&self, key: &Key) -> (Outcome, Vec<u64>) {
-        let tracker = Tracker::new(self.inbox.clone(), key.clone());
-        let admitted = self.slot.admit().await.filter(|(wired, _)| {
-            let mut primaries = wired.routes.iter().map(|routes| &routes[0]);
-            primaries.any(|route| Arc::ptr_eq(&route.inbox, &self.inbox) && route.watch.resource().is_some())
-        });
+        let Some((wired, _pass)) = self.slot.admit().await else { return (Outcome::Done, Vec::new()) };
         // The controller has been swapped out, or its kind has left the cluster.
-        let Some((wired, _pass)) = admitted else {
-            tracker.succeeded();
+        let Some(primary) = wired.primary_of(&self.inbox).filter(|route| route.watch.resource().is_some()) else {
+            self.inbox.reads.forget(key);
             return (Outcome::Done, Vec::new());
         };
 
         let started = Instant::now();
         self.metrics.active_workers.inc();
-        let call = Call::new(wired.context.clone(), Purpose::Reconcile(tracker));
+        let call = Call::new(wired.context.clone(), Purpose::Reconcile(Tracker::new(self.inbox.clone(), key.clone())));
         let (returned, call) = wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
         self.metrics.active_workers.dec();
         self.metrics.time.observe(started.elapsed().as_secs_f64());
         let changes = call.finish(matches!(returned, Ok(Ok(_))));
+        if matches!(returned, Ok(Ok(Outcome::Done))) && primary.has_lost(key) {
+            self.inbox.reads.forget(key);
+        }
         (self.report(returned), changes)
     }
 
@@ -112,7 +109,7 @@ impl Worker {
             Err(fault) => {
                 match fault {
                     Fault::CpuTime(_) | Fault::Timeout(_) => self.metrics.timeouts.inc(),
-                    Fault::Memory(_) | Fault::Trap { .. } => self.metrics.panics.inc(),
+                    Fault::Memory(_) | Fault::Handles | Fault::Trap { .. } => self.metrics.panics.inc(),
                 };
                 (Outcome::Failed, Some(fault.to_string()))
             }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{OwnedRwLockReadGuard, RwLock},
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
 };
 use tracing::Instrument;
@@ -23,15 +23,36 @@ const SWEEP_EVERY: Duration = Duration::from_secs(30);
 pub(super) struct Slot {
     pub plugin: String,
     pub current: parking_lot::RwLock<Option<Arc<Wired>>>,
-    /// Each call holds a read lock. The write lock is for what must run alone.
-    pub gate: Arc<RwLock<()>>,
+    /// The plugin's share of the sandbox's pool. A call takes as much of it as of the pool.
+    gate: Arc<Semaphore>,
+    share: u32,
 }
 
 impl Slot {
+    pub fn new(plugin: &str, share: u32) -> Self {
+        Self {
+            plugin: plugin.to_owned(),
+            current: Default::default(),
+            gate: Arc::new(Semaphore::new(share as usize)),
+            share,
+        }
+    }
+
     /// Waits until a call may run, and gives the revision to run it on.
-    pub async fn admit(&self) -> Option<(Arc<Wired>, OwnedRwLockReadGuard<()>)> {
-        let pass = self.gate.clone().read_owned().await;
-        Some((self.current.read().clone()?, pass))
+    pub async fn admit(&self) -> Option<(Arc<Wired>, OwnedSemaphorePermit)> {
+        loop {
+            let weight = self.current.read().as_ref()?.module.pool_slots();
+            let pass = self.gate.clone().acquire_many_owned(weight).await.ok()?;
+            let wired = self.current.read().clone()?;
+            if wired.module.pool_slots() <= weight {
+                return Some((wired, pass));
+            }
+        }
+    }
+
+    /// Waits for the calls in flight, and holds all others until the permit is dropped.
+    pub async fn alone(&self) -> OwnedSemaphorePermit {
+        self.gate.clone().acquire_many_owned(self.share).await.expect("the semaphore is never closed")
     }
 }
 
@@ -77,6 +98,11 @@ impl Wired {
             .enumerate()
             .map(|(controller, own)| (0..own.len()).map(|position| route(controller, position)).collect());
         Self { routes: routes.collect(), module, context, watches: watches.concat() }
+    }
+
+    /// The primary route of the controller with this inbox, if the revision has that controller.
+    pub fn primary_of(&self, inbox: &Arc<Inbox>) -> Option<&Route> {
+        self.routes.iter().map(|routes| &*routes[0]).find(|route| Arc::ptr_eq(&route.inbox, inbox))
     }
 
     /// Starts routing events, and queues every key at low priority with its backoff reset.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     capabilities::{Belongings, Call, Context, Purpose, Watched},
     pace::Backoff,
-    route::Mailbox,
+    route::{Mailbox, Route},
     sandbox::Failure,
 };
 
@@ -40,8 +40,7 @@ pub struct Plugin {
 impl Plugin {
     pub(super) fn new(host: Host, name: &str) -> Self {
         let span = tracing::error_span!(parent: None, "plugin", plugin = name);
-        let gate = Arc::new(RwLock::with_max_readers((), host.sandbox().calls_per_plugin()));
-        let slot = Arc::new(Slot { plugin: name.to_owned(), current: Default::default(), gate });
+        let slot = Arc::new(Slot::new(name, host.sandbox().slots_per_plugin()));
         let (belongings, mailbox) = (Arc::new(span.in_scope(Belongings::new)), Mailbox::new());
         let router = router::start(slot.clone(), mailbox.clone());
         Self { host, span, slot, belongings, mailbox, controllers: Vec::new(), running: None, _router: router }
@@ -74,8 +73,8 @@ impl Plugin {
             let _alone = if wired.context.manifest.start.unwrap_or(wired.module.exports_start()) {
                 Some(self.start(&wired, &mut waiting).await?)
             } else if !self.controllers.iter().all(is_kept) {
-                // A renamed controller has a new queue, which knows nothing of keys that still run.
-                Some(self.slot.gate.clone().write_owned().await)
+                // A replaced controller has a new queue, which knows nothing of keys that still run.
+                Some(self.slot.alone().await)
             } else {
                 None
             };
@@ -89,7 +88,7 @@ impl Plugin {
     pub async fn stop(mut self, grace: Duration) {
         self.running = None;
         let drain = async {
-            let alone = self.slot.gate.write().await;
+            let alone = self.slot.alone().await;
             self.slot.current.write().take();
             drop(alone);
             self.belongings.recorder.flush().await;
@@ -100,12 +99,24 @@ impl Plugin {
     }
 
     /// The controllers of a revision: those of the last one where they fit, so that their queues go on.
+    /// One that is now responsible for fewer objects starts afresh, or it would retry the others.
     fn controllers_for(&self, revision: &Revision, watches: &[Vec<Declared>]) -> Vec<Arc<Controller>> {
+        let current = self.slot.current.read().clone();
         let controllers = revision.manifest.controllers.iter().zip(watches).map(|(declared, watches)| {
-            let (name, primary) = (declared.name.as_str(), watches[0].watch.topic());
-            let kept = self.controllers.iter().find(|old| *old.name == *name && old.primary == primary).cloned();
+            let (name, Declared { spec, watch }) = (declared.name.as_str(), &watches[0]);
+            let still_covers = |old: &Route| {
+                let (before, now) = (&old.watch.scope().query, &watch.scope().query);
+                old.watch.topic() == watch.topic()
+                    && now.includes(before)
+                    && spec.filters.iter().all(|filter| old.filters.contains(filter))
+            };
+            let fits = |old: &&Arc<Controller>| {
+                *old.name == *name
+                    && current.as_ref().and_then(|wired| wired.primary_of(&old.inbox)).is_some_and(still_covers)
+            };
+            let kept = self.controllers.iter().find(fits).cloned();
             let metrics = || self.host.0.metrics.controller(self.name(), name);
-            kept.unwrap_or_else(|| Arc::new(Controller::start(self.slot.clone(), name, primary, metrics())))
+            kept.unwrap_or_else(|| Arc::new(Controller::start(self.slot.clone(), name, metrics())))
         });
         controllers.collect()
     }
@@ -134,11 +145,11 @@ impl Plugin {
     }
 
     /// Calls `start` until it succeeds, and returns with all other calls still held.
-    async fn start(&self, wired: &Wired, waiting: &mut Waiting) -> Result<OwnedRwLockWriteGuard<()>> {
+    async fn start(&self, wired: &Wired, waiting: &mut Waiting) -> Result<OwnedSemaphorePermit> {
         let mut failures = 0_u32;
         loop {
-            let alone = self.slot.gate.clone().write_owned().await;
-            let call = Call::new(wired.context.clone(), Purpose::Start);
+            let alone = self.slot.alone().await;
+            let (call, began) = (Call::new(wired.context.clone(), Purpose::Start), Instant::now());
             let error = match wired.module.start(call, &wired.context.manifest.limits).await {
                 Ok(Ok(())) => return Ok(alone),
                 Ok(Err(Failure::Terminal(error))) => bail!("its `start` failed: {}", error_text(&error)),
@@ -147,7 +158,8 @@ impl Plugin {
             };
             drop(alone);
             waiting.because(format!("its `start` failed: {error}"));
-            tokio::time::sleep(START_RETRY.delay(failures)).await;
+            // However slowly it fails, the running revision gets most of the time.
+            tokio::time::sleep(START_RETRY.delay(failures).max(began.elapsed() * 4)).await;
             failures = failures.saturating_add(1);
         }
     }

@@ -36,6 +36,11 @@ impl<K: Clone + Hash + Ord> Queue<K> {
         self.change(|schedule, now| schedule.wake(key, priority, change, now));
     }
 
+    /// How many keys it remembers, in any state.
+    pub fn len(&self) -> usize {
+        self.schedule.lock().entries.len()
+    }
+
     /// Forgets a key's failures, which were another object's.
     pub fn forgive(&self, key: &K) {
         self.change(|schedule, _| schedule.forgive(key));
@@ -56,7 +61,7 @@ impl<K: Clone + Hash + Ord> Queue<K> {
         loop {
             let popped = self.schedule.lock().pop(Instant::now());
             match popped {
-                Ok((key, failures)) => return Turn { queue: self.clone(), key, failures, result: None },
+                Ok(key) => return Turn { queue: self.clone(), key, result: None },
                 Err(Some(due)) => drop(timeout_at(due, self.changed.notified()).await),
                 Err(None) => self.changed.notified().await,
             }
@@ -82,8 +87,6 @@ impl<K: Clone + Hash + Ord> Drop for BacklogHold<K> {
 pub(crate) struct Turn<K: Clone + Hash + Ord> {
     queue: Arc<Queue<K>>,
     pub key: K,
-    /// How many runs in a row have failed before this one.
-    pub failures: u32,
     result: Option<(Outcome, Vec<u64>)>,
 }
 

@@ -142,8 +142,8 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
         }
     }
 
-    /// The next key and its failure count, or else when time alone may change that.
-    pub fn pop(&mut self, now: Instant) -> Result<(K, u32), Option<Instant>> {
+    /// The next key, or else when time alone may change that.
+    pub fn pop(&mut self, now: Instant) -> Result<K, Option<Instant>> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
             match self.entries[&key] {
                 Entry { state: State::Resting(_), .. } => {
@@ -161,14 +161,14 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
         let key = next.cloned().ok_or_else(|| self.timers.first().map(|(due, _)| *due))?;
         let entry = self.entry(&key);
         entry.allowance.spend(RUN_RATE, now);
-        let (priority, failures) = (entry.priority, entry.failures);
+        let priority = entry.priority;
         if let State::Ready { since, .. } = entry.state {
             self.metrics.waited.observe((now - since).as_secs_f64());
         }
         self.set(&key, State::Running(None), priority);
         self.turns += 1;
         self.running += 1;
-        Ok((key, failures))
+        Ok(key)
     }
 
     pub fn finish(&mut self, key: &K, outcome: Outcome, changes: Vec<u64>, now: Instant) {

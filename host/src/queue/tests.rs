@@ -1,7 +1,4 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::FutureExt;
 use proptest::prelude::*;
@@ -124,8 +121,10 @@ async fn a_restart_wakes_failed_keys_with_a_clean_record() {
     assert!(stays_empty(&queue).await);
     drop(hold);
     let turns = [queue.next().now_or_never().unwrap(), queue.next().now_or_never().unwrap()];
-    assert_eq!(turns.iter().map(|turn| (turn.key, turn.failures)).collect::<BTreeMap<_, _>>(), [(1, 0), (2, 0)].into());
+    assert_eq!(turns.iter().map(|turn| turn.key).collect::<BTreeSet<_>>(), [1, 2].into());
     assert!(stays_empty(&queue).await);
+    turns.into_iter().for_each(|turn| turn.finish(Failed, Vec::new()));
+    assert_eq!([timed(&queue).await.1, timed(&queue).await.1], [5, 0]);
 }
 
 #[derive(Clone, Debug)]
@@ -166,7 +165,7 @@ proptest! {
                     owed.insert(key);
                 }
                 Step::Pop => {
-                    if let Ok((key, _)) = schedule.pop(now) {
+                    if let Ok(key) = schedule.pop(now) {
                         prop_assert!(running.insert(key) && running.len() <= 3);
                         owed.remove(&key);
                     }
@@ -185,7 +184,7 @@ proptest! {
         running.iter().for_each(|key| schedule.finish(key, Done, Vec::new(), now));
         loop {
             match schedule.pop(now) {
-                Ok((key, _)) => {
+                Ok(key) => {
                     owed.remove(&key);
                     schedule.finish(&key, Done, Vec::new(), now);
                 }
@@ -197,7 +196,7 @@ proptest! {
 
         // Only keys that failed for good may still take up memory.
         schedule.restart(now);
-        while let Ok((key, _)) = schedule.pop(now + Duration::from_secs(60)) {
+        while let Ok(key) = schedule.pop(now + Duration::from_secs(60)) {
             schedule.finish(&key, Done, Vec::new(), now);
         }
         prop_assert!(schedule.pop(now + Duration::from_secs(120)).is_err() && schedule.entries.is_empty());

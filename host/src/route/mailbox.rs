@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     api::Topic,
@@ -24,11 +25,17 @@ pub(crate) struct Address {
     pub object: Key,
 }
 
+/// An event, and since when it has waited.
+pub(crate) struct Posted {
+    pub event: Event,
+    pub at: Instant,
+}
+
 /// Events are kept one by one, because a router may look for a transition that merging would hide.
 /// It outlives revisions, so a swap loses no delete.
 pub(crate) struct Mailbox {
     pub queue: Arc<Queue<Address>>,
-    pending: Mutex<HashMap<Address, Vec<Event>>>,
+    pending: Mutex<HashMap<Address, Vec<Posted>>>,
 }
 
 impl Mailbox {
@@ -38,17 +45,20 @@ impl Mailbox {
 
     pub(super) fn post(&self, watch: &str, topic: Topic, event: &Event) {
         let address = Address { watch: watch.into(), topic, object: event.latest().key.clone() };
-        push(self.pending.lock().entry(address.clone()).or_default(), event.clone());
+        push(
+            self.pending.lock().entry(address.clone()).or_default(),
+            Posted { event: event.clone(), at: Instant::now() },
+        );
         self.queue.wake(&address, super::priority(event), None);
     }
 
     /// The events for an address, oldest first.
-    pub fn take(&self, address: &Address) -> Vec<Event> {
+    pub fn take(&self, address: &Address) -> Vec<Posted> {
         self.pending.lock().remove(address).unwrap_or_default()
     }
 
     /// Returns events that could not be routed yet.
-    pub fn put_back(&self, address: &Address, events: Vec<Event>) {
+    pub fn put_back(&self, address: &Address, events: Vec<Posted>) {
         let mut pending = self.pending.lock();
         let events_now = pending.entry(address.clone()).or_default();
         for later in std::mem::replace(events_now, events) {
@@ -57,15 +67,15 @@ impl Mailbox {
     }
 }
 
-fn push(events: &mut Vec<Event>, event: Event) {
-    if events.len() < MAX_PENDING {
-        return events.push(event);
+fn push(events: &mut Vec<Posted>, mut posted: Posted) {
+    if events.len() == MAX_PENDING {
+        events.pop();
+        // With the history gone, present the object as if seen for the first time.
+        if let Event::Changed { new, .. } = posted.event {
+            posted.event = Event::Listed(new);
+        }
     }
-    // With the history gone, present the object as if seen for the first time.
-    events[MAX_PENDING - 1] = match event {
-        Event::Changed { new, .. } => Event::Listed(new),
-        other => other,
-    };
+    events.push(posted);
 }
 
 #[cfg(test)]
@@ -89,8 +99,8 @@ mod tests {
         mailbox.put_back(&address, failed);
 
         let events = mailbox.take(&address);
-        let generations: Vec<i64> = events.iter().map(|event| event.latest().generation).collect();
+        let generations: Vec<i64> = events.iter().map(|posted| posted.event.latest().generation).collect();
         assert_eq!(generations, (1..16).chain([100]).collect::<Vec<_>>());
-        assert!(matches!(events[15], Event::Listed(_)));
+        assert!(matches!(events[15].event, Event::Listed(_)));
     }
 }

@@ -60,11 +60,16 @@ impl Route {
 
     /// Wakes the key with this namespace and name, unless no primary object could have them.
     pub fn wake(&self, namespace: Option<&str>, name: &str, event: &Event) {
-        let valid = check_segment("name", name).is_ok();
+        let valid = namespace.into_iter().chain([name]).all(|part| check_segment("name", part).is_ok());
         let key = self.primary.resource().filter(|_| valid).and_then(|primary| primary.key(namespace, name));
         if let Some(key) = key {
             self.inbox.queue.wake(&key, priority(event), change(event));
         }
+    }
+
+    /// Whether this route's keys are its objects, and this one's is gone. Its return would wake it.
+    pub fn has_lost(&self, key: &Key) -> bool {
+        self.mapping == (Mapping::Itself {}) && !self.watch.holds(key)
     }
 
     fn handle(&self, event: &Event) {

@@ -15,6 +15,8 @@ use crate::{
 
 /// Past this, a key is woken by any change to a kind that it goes on to read.
 const MAX_READS_PER_KEY: usize = 256;
+/// Longer selectors are not kept, so such a list is woken by a little more than it selects.
+const MAX_SELECTOR_BYTES: usize = 512;
 
 /// A get or a list, whether or not it found anything.
 #[derive(Clone, PartialEq)]
@@ -58,7 +60,12 @@ impl Read {
         let anchor = (query.owner_uid.as_deref().map(Anchor::Owner))
             .or_else(|| query.labels.required().next().map(|(key, value)| Anchor::Label(key, value)))
             .or_else(|| query.namespace.as_deref().map(Anchor::Namespace));
-        Self { topic, anchor: anchor.unwrap_or(Anchor::Any).id(topic), query: Some(Arc::new(query.clone())) }
+        let is_small = format!("{}{}", query.labels, query.fields).len() <= MAX_SELECTOR_BYTES;
+        Self {
+            topic,
+            anchor: anchor.unwrap_or(Anchor::Any).id(topic),
+            query: is_small.then(|| Arc::new(query.clone())),
+        }
     }
 
     pub fn everything(topic: Topic) -> Self {
@@ -77,6 +84,25 @@ struct Index {
 }
 
 impl Reads {
+    /// Forgets a key whose object is gone, which would otherwise be remembered for ever.
+    pub fn forget(&self, key: &Key) {
+        self.replace(key, Vec::new());
+    }
+
+    /// `kept` have all been recorded.
+    fn replace(&self, key: &Key, mut kept: Vec<Read>) {
+        let mut index = self.0.lock();
+        for earlier in index.by_reader.remove(key).unwrap_or_default() {
+            if !kept.iter().any(|read| read.anchor == earlier.anchor) {
+                index.by_anchor.remove(&(earlier.anchor, key.clone()));
+            }
+        }
+        if !kept.is_empty() {
+            kept.shrink_to_fit();
+            index.by_reader.insert(key.clone(), kept);
+        }
+    }
+
     /// The keys that read the object as it was or as it is.
     pub(super) fn readers(&self, topic: Topic, event: &Event) -> BTreeSet<Key> {
         let index = self.0.lock();
@@ -131,17 +157,8 @@ impl Tracker {
     }
 
     /// Forgets what only earlier reconciles read.
-    pub fn succeeded(mut self) {
-        let mut index = self.inbox.reads.0.lock();
-        for earlier in index.by_reader.remove(&self.key).unwrap_or_default() {
-            if !self.made.iter().any(|read| read.anchor == earlier.anchor) {
-                index.by_anchor.remove(&(earlier.anchor, self.key.clone()));
-            }
-        }
-        if !self.made.is_empty() {
-            self.made.shrink_to_fit();
-            index.by_reader.insert(self.key, self.made);
-        }
+    pub fn succeeded(self) {
+        self.inbox.reads.replace(&self.key, self.made);
     }
 }
 

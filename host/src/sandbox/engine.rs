@@ -78,8 +78,8 @@ impl Sandbox {
         })))
     }
 
-    /// How many calls one plugin may have in flight.
-    pub(crate) fn calls_per_plugin(&self) -> u32 {
+    /// How much of the pool one plugin may hold.
+    pub(crate) fn slots_per_plugin(&self) -> u32 {
         self.0.max_calls / 2
     }
 }

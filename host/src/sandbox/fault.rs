@@ -1,7 +1,8 @@
 //! The ways in which a call ends without returning.
 
-use wasmtime::WasmBacktrace;
+use wasmtime::{WasmBacktrace, component::ResourceTableError};
 
+use super::guest::MAX_HANDLES;
 use crate::{
     capabilities::clip,
     interface::{Size, Span},
@@ -18,12 +19,17 @@ pub(crate) enum Fault {
     Timeout(Span),
     #[error("the plugin ran out of its {0} of memory; hold less at once, or raise limits.memory")]
     Memory(Size),
+    #[error("the plugin holds over {MAX_HANDLES} handles; drop each when done with it")]
+    Handles,
     #[error("the plugin trapped: {cause}")]
     Trap { cause: String, backtrace: Option<String> },
 }
 
 impl Fault {
     pub(super) fn trap(error: &wasmtime::Error) -> Self {
+        if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) {
+            return Self::Handles;
+        }
         let backtrace = error.downcast_ref::<WasmBacktrace>().map(|backtrace| {
             let names = backtrace.frames().iter().map(|frame| match frame.func_name() {
                 Some(name) => clip(&format!("{:#}", rustc_demangle::demangle(name)), 200),

@@ -9,7 +9,7 @@ use crate::{capabilities::Call, interface::Limits};
 
 /// What a guest can make the host allocate for the arguments of one import, or for a result.
 const MAX_TRANSFER_BYTES: usize = 32 << 20;
-const MAX_HANDLES: usize = 1024;
+pub(super) const MAX_HANDLES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 

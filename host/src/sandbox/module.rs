@@ -62,7 +62,10 @@ impl Sandbox {
             anyhow::Ok((digest, Code::link(sandbox, &component)?))
         };
         let (digest, code) = tokio::task::spawn_blocking(compile).await.context("the compiler crashed")??;
-        let info = Info::parse(&code.info().await?).context("what its `info` returns is invalid")?;
+        let info = code.info().await?;
+        let info = tokio::task::spawn_blocking(move || Info::parse(&info))
+            .await?
+            .context("what its `info` returns is invalid")?;
         Ok(Module(Arc::new(Loaded { digest, info, code })))
     }
 }
@@ -179,8 +182,10 @@ impl Module {
 
     /// Checks `config`, and returns the checked manifest that the plugin derives from it.
     pub async fn describe(&self, config: &serde_json::Value, namespace: &str) -> Result<Manifest> {
-        let Loaded { info, code, .. } = &*self.0;
-        info.check_config(config).context("its config is invalid")?;
+        let (code, module, checked) = (&self.0.code, self.clone(), config.clone());
+        tokio::task::spawn_blocking(move || module.info().check_config(&checked))
+            .await?
+            .context("its config is invalid")?;
         let config = serde_json::to_vec(config)?;
         let described = code.run_powerless(async |store, instance| {
             code.reconciler.load(&mut *store, &instance)?.call_describe(store, &config, namespace).await
@@ -197,6 +202,11 @@ impl Module {
             "its manifest asks for `start`, but it does not export `lifecycle`"
         );
         Ok(manifest)
+    }
+
+    /// How much of the pool one call takes: one slot, unless it has several memories or many tables.
+    pub(crate) fn pool_slots(&self) -> u32 {
+        self.0.code.slots
     }
 
     pub(crate) fn exports_start(&self) -> bool {

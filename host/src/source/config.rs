@@ -45,7 +45,7 @@ impl ConfigFiles {
 }
 
 /// The config keys that a plugin's schema lists.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Keys {
     Loading,
     /// Its module has never loaded.
@@ -67,12 +67,12 @@ impl Configs {
 
     /// Call after each attempt to load a plugin's module.
     pub fn learn(&self, plugin: &str, info: Option<&Info>) {
-        self.keys.send_modify(|all| match (all.get_mut(plugin), info) {
-            (Some(keys), Some(info)) => {
-                *keys = Keys::Known(info.config_keys().into_iter().map(str::to_owned).collect())
-            }
-            (Some(keys @ Keys::Loading), None) => *keys = Keys::Unknown,
-            _ => {}
+        let learnt =
+            info.map_or(Keys::Unknown, |info| Keys::Known(info.config_keys().into_iter().map(str::to_owned).collect()));
+        self.keys.send_if_modified(|all| {
+            let known =
+                all.get_mut(plugin).filter(|keys| **keys != learnt && (info.is_some() || **keys == Keys::Loading));
+            known.map(|keys| *keys = learnt).is_some()
         });
     }
 
@@ -80,19 +80,37 @@ impl Configs {
         let mut config = Map::new();
         if let Some(path) = &self.files.shared {
             config = read_config(path).await?;
-            let own = info.config_keys();
-            if info.config_schema.is_some() && config.keys().any(|key| !own.contains(&key.as_str())) {
-                let loaded = |all: &BTreeMap<_, _>| !all.values().any(|keys| matches!(keys, Keys::Loading));
-                let all = self.keys.subscribe().wait_for(loaded).await?.clone();
-                let is_anothers = |key: &String| {
-                    all.values().any(|keys| !matches!(keys, Keys::Known(listed) if !listed.contains(key)))
-                };
-                config.retain(|key, _| own.contains(&key.as_str()) || !is_anothers(key));
+            if info.config_schema.is_some() {
+                self.withhold(&mut config, &info.config_keys()).await?;
             }
         }
         if let Some(path) = self.files.own.get(plugin) {
             config.extend(read_config(path).await?);
         }
         Ok(config.into())
+    }
+
+    /// Removes the keys that only other plugins list. One that none lists may be a typo, or belong
+    /// to a plugin that has yet to load, so this waits until that is known.
+    async fn withhold(&self, config: &mut Map<String, Value>, own: &[&str]) -> Result<()> {
+        let mut changes = self.keys.subscribe();
+        loop {
+            let all = changes.borrow_and_update().clone();
+            let is_listed =
+                |key: &String| all.values().any(|keys| matches!(keys, Keys::Known(listed) if listed.contains(key)));
+            config.retain(|key, _| own.contains(&key.as_str()) || !is_listed(key));
+            let unlisted = config.keys().find(|key| !own.contains(&key.as_str()));
+            match (unlisted, all.iter().find(|(_, keys)| !matches!(keys, Keys::Known(_)))) {
+                (None, _) | (_, None) => return Ok(()),
+                (Some(key), Some((other, Keys::Unknown))) => {
+                    let reason = format!(
+                        "no plugin lists the config key `{key}`, unless {other} does; fix that plugin, or the key"
+                    );
+                    tracing::warn!(reason, "plugin is waiting");
+                }
+                _ => {}
+            }
+            changes.changed().await?;
+        }
     }
 }

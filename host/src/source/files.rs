@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -141,7 +141,10 @@ impl Shared {
             if self.install_crds {
                 crds::install(self.host.home(), revision.module().info()).await?;
             }
-            plugin.swap(revision).await
+            let has_installed = self.install_crds && !revision.module().info().crds.is_empty();
+            let swapped = plugin.swap(revision).await;
+            swapped
+                .map_err(|error| if has_installed { anyhow!("{error:#} (its CRDs have been applied)") } else { error })
         };
         deploy.await.with_context(|| format!("cannot run {}", file.display()))?;
         *active = Some(wanted);

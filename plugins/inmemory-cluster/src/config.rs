@@ -36,8 +36,9 @@ impl Config {
     pub fn check(&self) -> Result<()> {
         let Self { host, min_port, max_port, watch_filter, namespace } = self;
         ensure!(
-            !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-:".contains(&byte)),
-            "host must be an IP address or a DNS name; set it to the one at which clients reach the plugin"
+            host.parse::<std::net::IpAddr>().is_ok()
+                || host.split('.').all(|label| !label.is_empty() && is_name(label, b"-")),
+            "host must be an IP address or a DNS name, without a port; set it to the one at which clients reach the plugin"
         );
         ensure!(*min_port > 0, "minPort is 0; set it to a port from 1 to 65535");
         ensure!(
@@ -86,6 +87,7 @@ mod tests {
         for (key, value) in [
             ("host", json!("")),
             ("host", json!("https://example.test")),
+            ("host", json!("127.0.0.1:80")),
             ("minPort", json!(0)),
             ("minPort", json!(24001)),
             ("watchFilter", json!("a,b")),

@@ -155,3 +155,14 @@ async fn dev_runs_a_plugin_on_a_control_plane_that_ends_with_it() {
     assert!(dev.0.wait().unwrap().success());
     assert!(!kubeconfig.exists() && client.apiserver_version().await.is_err());
 }
+
+#[tokio::test]
+async fn a_broken_plugin_does_not_hide_a_typo_in_the_shared_config() {
+    let (probe, config) = (Probe::new().await, tempfile::NamedTempFile::new().unwrap());
+    fs::write(&config, json!({"manifest": probe.config["manifest"], "strat": []}).to_string()).unwrap();
+    let builder = Host::on(&probe.cluster).plugin("probe").module("junk", b"hello".to_vec());
+    let host = builder.args(["--config".as_ref(), config.path()]).spawn();
+    host.wait_log_containing(json!({"plugin": "probe"}), "reason", "no plugin lists the config key `strat`").await;
+    host.swap("junk", component("probe"));
+    host.wait_log_containing(json!({"plugin": "probe"}), "error", "did you mean `start`?").await;
+}

@@ -134,7 +134,7 @@ async fn a_slow_or_endless_reply_is_cut_off() {
             60_000,
             "larger than the host allows",
         ),
-        (stalling("HTTP/1.1 200 OK\r\n\r\n", 65).await, 60_000, "larger than the host allows"),
+        (stalling("HTTP/1.1 200 OK\r\n\r\n", 65).await, 60_000, "before the response was complete"),
     ];
     let urls = cases.each_ref().map(|(url, ..)| url.as_str());
     let (probe, host) = start(json!({"network": urls}), &urls).await;
@@ -142,6 +142,7 @@ async fn a_slow_or_endless_reply_is_cut_off() {
         let reply = probe.run(&host, json!([{"do": "http", "url": url, "ms": ms}])).await.remove(0);
         assert!(reply["error"].as_str().is_some_and(|error| error.contains(cause)), "{reply}");
     }
+    host.wait_log_containing(json!({"level": "WARN"}), "message", "is over the limit of 64Mi").await;
 }
 
 #[tokio::test]

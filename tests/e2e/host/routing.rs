@@ -109,7 +109,15 @@ async fn an_event_that_fails_to_route_is_tried_again() {
         .create(probe.map("a", "1", json!({"labels": {"routed": ""}, "annotations": {"wake": probe.key("woken")}})))
         .await;
     host.wait_logs(json!({"message": "route failed", "object": probe.key("a")}), 2).await;
+    // However many failures a busy object runs up, its events are kept.
+    for value in 0..30 {
+        probe.cluster.patch(MAP, &probe.key("a"), json!({"data": {"v": value.to_string()}})).await;
+    }
+    host.wait_logs(json!({"message": "route failed"}), 60).await;
+    assert_eq!(host.logs(&json!({"message": "route failed", "terminal": true})).len(), 0);
     probe.cluster.create(probe.map("needed", "1", json!({}))).await;
+    // A swap ends the backoff.
+    host.swap_and_wait("probe", super::probe::other_build()).await;
     probe.wait_reconciles(&host, "woken", 1).await;
 }
 
@@ -137,4 +145,19 @@ async fn a_failing_key_is_not_hurried_by_its_own_writes() {
     // A run that an event brought forward is not counted as a retry.
     let retries = host.metrics().await.sum("workqueue_retries_total", &[]).unwrap();
     assert!(retries >= 6.0, "{retries}");
+}
+
+#[tokio::test]
+async fn a_key_whose_object_is_gone_is_not_woken_by_its_last_reads() {
+    let (mut probe, host) = start(json!({})).await;
+    probe.config["absent"] = json!([{"do": "get", "key": probe.key("shared")}]);
+    probe.reconfigure(&host);
+    host.wait_log(json!({"message": "plugin swapped"})).await;
+    probe.submit("a", json!([])).await;
+    probe.wait_reconciles(&host, "a", 1).await;
+    probe.cluster.delete(LEASE, &probe.key("a")).await;
+    probe.wait_reconciles(&host, "a", 2).await;
+    assert_eq!(results(&host, &json!({"key": probe.key("a")})), [Value::Null]);
+    probe.cluster.create(probe.map("shared", "1", json!({}))).await;
+    assert_eq!(settled(&probe, &host, "a").await, 2);
 }

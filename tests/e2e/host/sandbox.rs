@@ -23,7 +23,7 @@ async fn guests_that_misbehave_fail_alone_while_a_neighbour_reconciles() {
             "did not return within 500ms",
         ),
         ("diver", json!({"do": "recurse"}), limits.clone(), "call stack exhausted"),
-        ("hoarder", json!({"do": "hoard", "times": 100_000}), json!({}), "the plugin trapped"),
+        ("hoarder", json!({"do": "hoard", "times": 1025}), json!({}), "holds over 1024 handles"),
     ];
 
     cluster.install_crds("widget").await;
@@ -160,4 +160,28 @@ async fn it_runs_where_the_instance_pool_cannot_be_reserved() {
     let host: Host = probe.on(&probe.cluster).binary(script).start().await;
     host.wait_log(json!({"message": "cannot reserve the instance pool, so calls will allocate on demand"})).await;
     assert_eq!(probe.run(&host, json!([{"do": "allocate", "mib": 40}])).await, [true]);
+}
+
+#[tokio::test]
+async fn a_plugin_with_many_memories_leaves_half_of_the_pool_free() {
+    // Sections that add a core module of seven empty memories to a component, and instantiate it.
+    let original = fs::read(component("probe")).unwrap();
+    let module = wat::parse_str(format!("(module {})", "(memory 0)".repeat(7))).unwrap();
+    let modules = core_modules(&original);
+    let greedy = [&original[..], &[1, module.len() as u8], &module, &[2, 4, 1, 0, modules, 0]].concat();
+
+    let (hog, probe) = (Probe::new().await, Probe::new().await);
+    for name in ["a", "b"] {
+        hog.submit(name, json!([{"do": "log", "message": "holding"}, {"do": "sleep", "ms": 3_600_000}])).await;
+    }
+    let builder = probe.on(&probe.cluster).module("hog", greedy).config("hog", hog.config.clone());
+    let host = builder.args(["--max-calls", "16"]).start().await;
+    host.wait_log(json!({"message": "holding"})).await;
+    assert_eq!(probe.run(&host, json!([{"do": "countCalls"}])).await, [1]);
+    assert_eq!(host.logs(&json!({"message": "holding"})).len(), 1);
+}
+
+/// How many core modules a component of ours has.
+fn core_modules(component: &[u8]) -> u8 {
+    component.windows(8).filter(|bytes| bytes == b"\0asm\x01\0\0\0").count() as u8
 }

@@ -188,3 +188,19 @@ async fn a_file_is_followed_when_rewritten_in_place_or_removed_and_rebuilt() {
     fs::copy(component("probe"), &file).unwrap();
     assert_eq!(host.wait_logs(json!({"message": "plugin swapped"}), 2).await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_narrowed_controller_lets_go_of_the_keys_that_it_lost() {
+    let mut probe = Probe::new().await;
+    let host = probe.start().await;
+    probe.submit("lost", json!([{"do": "requeue", "ms": 3_600_000}])).await;
+    probe.wait_reconciles(&host, "lost", 1).await;
+    probe.submit("kept", json!([])).await;
+    probe.wait_reconciles(&host, "kept", 1).await;
+
+    probe.controller()["workers"] = 1.into();
+    probe.controller()["primary"]["fieldSelector"] = "metadata.name!=lost".into();
+    probe.reconfigure(&host);
+    probe.wait_reconciles(&host, "kept", 2).await;
+    assert_eq!(probe.reconciles(&host, "lost"), 1);
+}

@@ -160,3 +160,16 @@ async fn plugins_share_a_watch() {
     let requests = host.requests(&probe.cluster).await.into_iter().filter(|request| request.resource == "leases");
     assert_eq!(requests.map(|request| request.verb).collect::<Vec<_>>(), ["list", "watch"]);
 }
+
+#[tokio::test]
+async fn a_list_of_large_objects_takes_smaller_pages() {
+    let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+    probe.cluster.create(probe.map("a", "1", json!({}))).await;
+    let proxy = Proxy::to(&probe.cluster).await;
+    let oversized = Fault::Answer(Reply::new(200, vec![b' '; 65 << 20]));
+    let _fault = proxy.inject(Match::new("list", "configmaps").uri_contains("limit=500"), usize::MAX, oversized);
+    let host = probe.on(&proxy).start().await;
+    probe.wait_reconciles(&host, "a", 1).await;
+    let limits = proxy.requests(&Match::new("list", "configmaps")).into_iter().filter_map(|list| list.query("limit"));
+    assert_eq!(limits.collect::<Vec<_>>(), ["500", "63"]);
+}

@@ -11,14 +11,14 @@ use url::Url;
 
 use crate::{
     api::Error,
-    capabilities::{NetworkGrant, Timeouts, network},
+    capabilities::network::{self, Network, Timeouts},
 };
 
 const MAX_REDIRECTS: usize = 10;
 
 /// The reply that `url` leads to, whatever its status. `token` goes only to the first origin.
 pub(super) async fn get(
-    grants: &[NetworkGrant],
+    network: &Network,
     mut url: Url,
     accept: &str,
     token: Option<&str>,
@@ -32,7 +32,7 @@ pub(super) async fn get(
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
         let request = request.body(Empty::<Bytes>::new()).map_err(|_| unusable("it gave an invalid URL or token"))?;
-        let (head, body) = network::send(grants, request, Timeouts::default()).await?.into_parts();
+        let (head, body) = network::send(network, request, Timeouts::default()).await?.into_parts();
         match head.headers.get(LOCATION).filter(|_| head.status.is_redirection()) {
             Some(location) => url = join(&url, location.to_str().unwrap_or_default())?,
             None => return Ok(Response::from_parts(head, body.collect().await?.to_bytes())),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::download::{body_of, get, join, not_found, unusable, verified};
-use crate::{api::Error, capabilities::NetworkGrant, interface::Chart};
+use crate::{api::Error, capabilities::network::Network, interface::Chart};
 
 #[derive(Deserialize)]
 struct Index {
@@ -22,9 +22,9 @@ struct Entry {
     digest: Option<String>,
 }
 
-pub(super) async fn pull(grants: &[NetworkGrant], chart: &Chart) -> Result<Bytes, Error> {
+pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Error> {
     let base = Url::parse(&format!("{}{}", chart.repo.origin, chart.repo.path)).map_err(Error::bad_request)?;
-    let index = body_of(get(grants, join(&base, "index.yaml")?, "*/*", None).await?, "index.yaml")?;
+    let index = body_of(get(network, join(&base, "index.yaml")?, "*/*", None).await?, "index.yaml")?;
     // A large repository's index has millions of nodes, and its size is capped already.
     let parse = move || {
         serde_saphyr::from_slice_with_options::<Index>(
@@ -48,7 +48,7 @@ pub(super) async fn pull(grants: &[NetworkGrant], chart: &Chart) -> Result<Bytes
         not_found(format_args!("it has no such version; the newest are {}", newest.join(", ")))
     })?;
     let url = join(&base, entry.urls.first().ok_or_else(|| unusable("its index gives no URL for the chart"))?)?;
-    let archive = body_of(get(grants, url, "*/*", None).await?, "archive for the chart")?;
+    let archive = body_of(get(network, url, "*/*", None).await?, "archive for the chart")?;
     match entry.digest.as_deref().filter(|digest| !digest.is_empty()) {
         Some(digest) => verified(archive, digest),
         None => Ok(archive),

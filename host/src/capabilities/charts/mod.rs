@@ -17,9 +17,9 @@ use helm::Helm;
 pub(super) use helm::find_helm;
 use parking_lot::Mutex;
 
-use super::{Call, Cluster, Context, NetworkGrant};
+use super::{Call, Cluster, Context};
 use crate::{
-    api::{Error, Topic},
+    api::Error,
     interface::{Chart, Release},
     model::Key,
 };
@@ -38,6 +38,7 @@ impl Call {
         context.check_release(release)?;
         let chart =
             Chart::parse(chart).map_err(|error| Error::bad_request(format_args!("invalid chart: {error:#}")))?;
+        let integers = values::exact_integers(&chart.values)?;
         let _claim = Claim::new(cluster, release)?;
         let archive = context.fetch(&chart).await?;
 
@@ -57,7 +58,7 @@ impl Call {
         // A chart's schema can make helm fetch any URL or read any file, so it is not applied.
         args.extend(["--install", "--reset-values", "--skip-schema-validation", "--values"].map(Into::into));
         args.push(helm.write("values.json", chart.values.to_string().as_bytes())?.into());
-        args.extend(values::exact_integers(&chart.values).into_iter().map(|setting| format!("--set={setting}").into()));
+        args.extend(integers.into_iter().map(Into::into));
         self.run_helm(helm, cluster, release, args).await?;
         let record = self.latest_record(cluster, release).await?;
         Ok(record
@@ -120,10 +121,10 @@ impl Context {
                 "the chart repository {repo} is not granted; add it to capabilities.charts and pass --allow-chart {repo}"
             )));
         }
-        let grants: Vec<NetworkGrant> =
-            self.grants.network.iter().cloned().chain([repo.origin.clone().into()]).collect();
+        let mut network = self.network();
+        network.grants.push(repo.origin.clone().into());
         let fetched =
-            if repo.is_oci { registry::pull(&grants, chart).await } else { index::pull(&grants, chart).await };
+            if repo.is_oci { registry::pull(&network, chart).await } else { index::pull(&network, chart).await };
         fetched.map_err(|error| Error {
             message: format!("cannot fetch the chart {} {} from {repo}: {error}", chart.name, chart.version),
             ..error
@@ -133,13 +134,13 @@ impl Context {
 
 /// The sole right, in this process, to change a release. It is how a pending revision is known to
 /// be abandoned and not a neighbour's.
-struct Claim((Topic, Key));
+struct Claim((String, Key));
 
-static CLAIMED: Mutex<BTreeSet<(Topic, Key)>> = Mutex::new(BTreeSet::new());
+static CLAIMED: Mutex<BTreeSet<(String, Key)>> = Mutex::new(BTreeSet::new());
 
 impl Claim {
     fn new(cluster: &Cluster, release: &Key) -> Result<Self, Error> {
-        let claim = (cluster.client.topic(&record::secrets()), release.clone());
+        let claim = (cluster.client.server().to_owned(), release.clone());
         if !CLAIMED.lock().insert(claim.clone()) {
             return Err(Error::new(
                 409,

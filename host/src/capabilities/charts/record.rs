@@ -18,7 +18,7 @@ use crate::{
 
 const MAX_UNZIPPED_BYTES: u64 = 32 << 20;
 
-pub(super) fn secrets() -> Kind {
+fn secrets() -> Kind {
     Kind::new("v1", "Secret")
 }
 

@@ -6,27 +6,27 @@ use serde_json::Value;
 use url::Url;
 
 use super::download::{body_of, get, join, unusable, verified};
-use crate::{api::Error, capabilities::NetworkGrant, interface::Chart};
+use crate::{api::Error, capabilities::network::Network, interface::Chart};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 
-pub(super) async fn pull(grants: &[NetworkGrant], chart: &Chart) -> Result<Bytes, Error> {
+pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Error> {
     let repository = format!("{}{}", &chart.repo.path[1..], chart.name);
     let base = Url::parse(&format!("{}/v2/{repository}/", chart.repo.origin)).map_err(Error::bad_request)?;
     // A tag cannot hold `+`, so Helm writes `_`.
     let manifest_url = join(&base, &format!("manifests/{}", chart.version.replace('+', "_")))?;
 
-    let mut reply = get(grants, manifest_url.clone(), MANIFEST, None).await?;
+    let mut reply = get(network, manifest_url.clone(), MANIFEST, None).await?;
     let mut token = None;
     let challenge = reply.headers().get(WWW_AUTHENTICATE).and_then(|challenge| challenge.to_str().ok());
     if let Some(url) = challenge
         .filter(|_| reply.status() == StatusCode::UNAUTHORIZED)
         .and_then(|challenge| token_url(challenge, &repository))
     {
-        let issued = json(&body_of(get(grants, url, "application/json", None).await?, "token")?);
+        let issued = json(&body_of(get(network, url, "application/json", None).await?, "token")?);
         token = issued["token"].as_str().or(issued["access_token"].as_str()).map(str::to_owned);
-        reply = get(grants, manifest_url, MANIFEST, token.as_deref()).await?;
+        reply = get(network, manifest_url, MANIFEST, token.as_deref()).await?;
     }
 
     let manifest = json(&body_of(reply, "such chart")?);
@@ -37,7 +37,7 @@ pub(super) async fn pull(grants: &[NetworkGrant], chart: &Chart) -> Result<Bytes
         .and_then(|layer| layer["digest"].as_str())
         .filter(is_digest)
         .ok_or_else(|| unusable("that artifact is not a Helm chart"))?;
-    let blob = get(grants, join(&base, &format!("blobs/{digest}"))?, "*/*", token.as_deref()).await?;
+    let blob = get(network, join(&base, &format!("blobs/{digest}"))?, "*/*", token.as_deref()).await?;
     verified(body_of(blob, "archive for the chart")?, digest)
 }
 

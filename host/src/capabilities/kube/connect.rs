@@ -22,7 +22,7 @@ impl Call {
         let kubeconfig = UntrustedKubeconfig::parse(kubeconfig, options.context.as_deref()).await.map_err(unusable)?;
         // Dialling once finds which of the granted addresses answers.
         let (_, address) =
-            network::dial(&context.grants.network, &kubeconfig.server, network::Timeouts::default().connect).await?;
+            network::dial(&context.network(), &kubeconfig.server, network::Timeouts::default().connect).await?;
         Ok(Cluster { credentials: Credentials::Plugin, client: kubeconfig.pinned_to(address).map_err(unusable)? })
     }
 }

@@ -85,7 +85,7 @@ impl Call {
         operation.authorize(Verb::List, query.namespace.as_deref(), query.fields.only_name())?;
         self.track(operation.topic(), |topic| Read::list(topic, &query));
 
-        let limit = options.limit.map_or(DEFAULT_PAGE_SIZE, NonZeroUsize::get);
+        let mut limit = options.limit.map_or(DEFAULT_PAGE_SIZE, NonZeroUsize::get);
         if let Some(id) = options.next.as_deref().and_then(|token| token.strip_prefix(CACHED_TOKEN)) {
             let rest = self.lists.take(id)?;
             return Ok(self.lists.page(rest, limit, options.metadata_only));
@@ -100,9 +100,8 @@ impl Call {
 
         let request = Request::select(resource, &query)?
             .metadata_list_only(options.metadata_only)
-            .param("limit", limit)
             .param_if("continue", options.next.as_ref());
-        let page = cluster.client.list(resource, &request).await?;
+        let page = cluster.client.list(resource, &request, &mut limit).await?;
         let items = page.items.iter().filter(|object| query.matches_owner(object));
         Ok(Page { items: items.map(|object| object.to_json(options.metadata_only)).collect(), next: page.next })
     }

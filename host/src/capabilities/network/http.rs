@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 use url::{Position, Url};
 
-use super::{HttpError, NetworkGrant, dial};
+use super::{HttpError, Network, dial};
 use crate::{
     capabilities::Call,
     interface::{Origin, Size},
@@ -62,7 +62,8 @@ impl Call {
     where
         B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
     {
-        let (context, log) = (self.context().cloned(), self.log.clone());
+        let (context, log, body_log, span) =
+            (self.context().cloned(), self.log.clone(), self.log.clone(), tracing::Span::current());
         let open = self
             .open_requests
             .0
@@ -76,12 +77,14 @@ impl Call {
             if !context.manifest.capabilities.network.iter().any(|requested| requested.includes(&origin)) {
                 return Err(HttpError::NotRequested(origin));
             }
-            let response = send(&context.grants.network, request, timeouts).await?;
-            let hold_until_read = move |frame| {
+            let response = send(&context.network(), request, timeouts).await?;
+            // wasmtime tells the guest only that a body failed. This also holds the permit until the body goes.
+            let report = move |error| {
                 let _ = &open;
-                frame
+                span.in_scope(|| body_log.warn(&format!("a reply was cut off: {error}")));
+                error
             };
-            Ok(response.map(|body| body.map_frame(hold_until_read).boxed_unsync()))
+            Ok(response.map(|body| body.map_err(report).boxed_unsync()))
         };
         // wasi:http gives the guest only a code, which does not say what to change.
         async move {
@@ -101,8 +104,8 @@ fn origin_of<B>(request: &Request<B>) -> Result<Origin, HttpError> {
 }
 
 /// `request` has an absolute URL.
-pub(crate) async fn send<B>(
-    grants: &[NetworkGrant],
+pub(in crate::capabilities) async fn send<B>(
+    network: &Network,
     mut request: Request<B>,
     timeouts: Timeouts,
 ) -> Result<Response<ReplyBody>, HttpError>
@@ -121,7 +124,7 @@ where
         url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| invalid("the host is invalid"))?,
     );
 
-    let (stream, _) = dial(grants, &origin, timeouts.connect).await?;
+    let (stream, _) = dial(network, &origin, timeouts.connect).await?;
     let timed_out = |_| HttpError::Timeout(origin.clone());
     let stream = if origin.tls {
         let name = origin

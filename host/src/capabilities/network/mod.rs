@@ -3,13 +3,19 @@
 mod grant;
 mod http;
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+};
 
 pub use grant::NetworkGrant;
 pub(crate) use http::Timeouts;
 pub(super) use http::{OpenRequests, send};
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
 
+use super::Context;
 use crate::{
     api,
     interface::{Origin, Size},
@@ -62,10 +68,47 @@ impl From<HttpError> for api::Error {
     }
 }
 
+/// Bounds one plugin's DNS lookups. Each holds a thread until the resolver gives up, however soon
+/// its caller does.
+#[derive(Clone)]
+pub(crate) struct Lookups(Arc<Semaphore>);
+
+impl Default for Lookups {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(8)))
+    }
+}
+
+impl Lookups {
+    async fn resolve(&self, origin: &Origin) -> io::Result<Vec<SocketAddr>> {
+        if let Some(address) = origin.address() {
+            return Ok(vec![SocketAddr::new(address, origin.port)]);
+        }
+        let (turn, target) = (self.0.clone().acquire_owned().await, (origin.host.to_string(), origin.port));
+        let lookup = move || {
+            let _turn = turn;
+            Ok(target.to_socket_addrs()?.collect())
+        };
+        tokio::task::spawn_blocking(lookup).await?
+    }
+}
+
+/// One plugin's way out.
+pub(super) struct Network {
+    pub grants: Vec<NetworkGrant>,
+    lookups: Lookups,
+}
+
+impl Context {
+    pub(super) fn network(&self) -> Network {
+        Network { grants: self.grants.network.clone(), lookups: self.belongings.lookups.clone() }
+    }
+}
+
 /// Connects to an origin. Its name is resolved once, and the grants are checked against the very
 /// address that is dialled, so a second answer from DNS can change nothing.
 pub(super) async fn dial(
-    grants: &[NetworkGrant],
+    Network { grants, lookups }: &Network,
     origin: &Origin,
     within: Duration,
 ) -> Result<(TcpStream, SocketAddr), HttpError> {
@@ -73,13 +116,7 @@ pub(super) async fn dial(
     if !grants.iter().any(|grant| grant.may_reach(origin)) {
         return Err(HttpError::NotGranted(origin.clone()));
     }
-    let resolve = async {
-        match origin.address() {
-            Some(address) => Ok(vec![SocketAddr::new(address, origin.port)]),
-            None => tokio::net::lookup_host((origin.host.to_string(), origin.port)).await.map(Iterator::collect),
-        }
-    };
-    let resolved = timeout(within, resolve).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let resolved = timeout(within, lookups.resolve(origin)).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let mut addresses = resolved.map_err(|error| HttpError::Resolve(origin.clone(), error))?;
     addresses.retain(|address| grants.iter().any(|grant| grant.allows(origin, address.ip())));
     addresses.truncate(4);

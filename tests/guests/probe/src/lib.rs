@@ -1,7 +1,8 @@
 //! A guest that does whatever a test tells it to. But for HTTP it bypasses the SDK, so it can also do wrong.
 //!
 //! Its config holds its `manifest`, and scripts for `describe`, `start` and `route`. A reconcile runs
-//! the script in the annotation `script` of the Lease that its key names. A script is a list of
+//! the script in the annotation `script` of the Lease that its key names, or else
+//! the config's `absent`. A script is a list of
 //! steps, and the result of each is logged.
 
 mod outside;
@@ -36,7 +37,7 @@ fn parse(json: &[u8]) -> Value {
 
 impl reconciler::Guest for Probe {
     fn info() -> Vec<u8> {
-        let properties = json!({"manifest": {}, "describe": {}, "start": {}, "route": {}});
+        let properties = json!({"manifest": {}, "describe": {}, "start": {}, "route": {}, "absent": {}});
         json!({"name": "probe", "version": "1", "configSchema": {"properties": properties, "additionalProperties": false}})
             .to_string()
             .into()
@@ -51,7 +52,7 @@ impl reconciler::Guest for Probe {
     fn reconcile(_controller: String, key: Key) -> Result<reconciler::Outcome, Failure> {
         let kind = Kind { api_version: "coordination.k8s.io/v1".into(), kind: "Lease".into() };
         let lease = Cluster::home().get(&kind, &key, None).map_err(|error| Failure::Retry(error.message))?;
-        let lease = lease.as_deref().map(parse).unwrap_or_default();
+        let Some(lease) = lease.as_deref().map(parse) else { return steps::run(&parse(&runtime::config())["absent"]) };
         steps::run(&parse(lease["metadata"]["annotations"]["script"].as_str().unwrap_or("[]").as_bytes()))
     }
 }
