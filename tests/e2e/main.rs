@@ -4,5 +4,8 @@ mod catapult;
 mod harness;
 mod host;
 mod inmemory_cluster;
+mod kubeflex_vcluster;
 mod sdk;
+mod sdk_http;
+mod virtualcluster;
 mod widget;

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
-use kubegraft_tests::{Cluster, Host, components, json, workspace};
+use kubegraft_tests::{ChartRepo, Cluster, Host, components, json, workspace};
 
 use super::{
     narration::{fact, heading, say},
@@ -17,6 +17,8 @@ pub struct Stage {
     pub home: Cluster,
     /// The cluster that plugins know as `service`.
     pub service: Cluster,
+    /// Serves the stand-in charts from loopback, for as long as the host runs.
+    pub charts: ChartRepo,
     /// The module that the swap brings in.
     pub replacement: PathBuf,
 }
@@ -41,9 +43,12 @@ impl Stage {
         }
 
         heading("Starting one host");
+        let charts = ChartRepo::serve(&[workspace::root().join("tests/charts/vcluster")]).await;
         let mut host = Host::on(&home)
             .binary(workspace::target_dir().join("debug/kubegraft"))
             .cluster("service", &service)
+            .charts(&charts.url())
+            .await
             .args(["--install-crds"]);
         for scene in SCENES {
             for (cluster, files) in [(&home, scene.home_setup), (&service, scene.service_setup)] {
@@ -51,7 +56,10 @@ impl Stage {
                     samples::create(cluster, scene.plugin, file).await?;
                 }
             }
-            let config = samples::read(scene.plugin, "config.yaml")?.pop().unwrap_or(json!({}));
+            let mut config = samples::read(scene.plugin, "config.yaml")?.pop().unwrap_or(json!({}));
+            if let Some(repo) = config.get_mut("chartRepo") {
+                *repo = json!(charts.url());
+            }
             host = host.module(scene.plugin, &modules[scene.plugin]).config(scene.plugin, config);
         }
         let host = host.start().await;
@@ -61,6 +69,6 @@ impl Stage {
             let size = modules[scene.plugin].metadata()?.len() / 1024;
             fact(scene.plugin, format_args!("{}, {size} KiB", swap::revision(&started)));
         }
-        Ok(Self { host, home, service, replacement })
+        Ok(Self { host, home, service, charts, replacement })
     }
 }

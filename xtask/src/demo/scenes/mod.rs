@@ -2,7 +2,9 @@
 
 mod catapult;
 mod inmemory_cluster;
+mod kubeflex_vcluster;
 pub mod swap;
+mod virtualcluster;
 mod widget;
 
 use std::pin::Pin;
@@ -13,7 +15,8 @@ use kubegraft_tests::Cluster;
 use super::stage::Stage;
 
 /// In the order that they play.
-pub const SCENES: &[Scene] = &[widget::SCENE, catapult::SCENE, inmemory_cluster::SCENE];
+pub const SCENES: &[Scene] =
+    &[widget::SCENE, catapult::SCENE, inmemory_cluster::SCENE, virtualcluster::SCENE, kubeflex_vcluster::SCENE];
 
 /// One plugin's part. The host runs the plugin with its `samples/config.yaml`.
 pub struct Scene {

@@ -44,8 +44,10 @@ pub(super) fn exchange(
     let outgoing = head(request)?;
     let body = if request.body().is_empty() { None } else { Some(outgoing.body().map_err(broken)?) };
     let options = RequestOptions::new();
-    // A host that lacks this timeout is still held to the deadline.
+    // A host that lacks these is still held to the deadline. Without the last two, its own could be shorter.
     let _ = options.set_connect_timeout(Some(nanos(client.connect_timeout)));
+    let _ = options.set_first_byte_timeout(Some(nanos(client.timeout)));
+    let _ = options.set_between_bytes_timeout(Some(nanos(client.timeout)));
     let pending = outgoing_handler::handle(outgoing, Some(options)).map_err(Problem::Host)?;
     if let Some(body) = body {
         upload(body, request.body(), deadline)?;

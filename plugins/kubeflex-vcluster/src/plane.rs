@@ -1,0 +1,47 @@
+//! What the plugin reads and writes of a ControlPlane.
+
+use std::collections::BTreeMap;
+
+use kubegraft_sdk::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::status::Status;
+
+/// A request for a Kubernetes API server.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct ControlPlane {
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+custom_resource!(
+    ControlPlane,
+    group = "tenancy.kflex.kubestellar.org",
+    version = "v1alpha1",
+    plural = "controlplanes",
+    scope = Cluster,
+);
+
+/// An absent field is empty.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    #[serde(rename = "type")]
+    pub type_: String,
+    pub post_create_hook: String,
+    pub post_create_hook_vars: BTreeMap<String, String>,
+}
+
+impl ControlPlane {
+    /// The namespace that its vcluster runs in.
+    pub fn system_namespace(&self) -> String {
+        format!("{}-system", self.name())
+    }
+
+    /// The key of an object in that namespace.
+    pub fn child(&self, name: &str) -> Key {
+        Key::namespaced(self.system_namespace(), name)
+    }
+}
