@@ -5,6 +5,8 @@ mod harness;
 mod host;
 mod inmemory_cluster;
 mod kubeflex_vcluster;
+mod listeners;
+mod registry;
 mod sdk;
 mod sdk_http;
 mod virtualcluster;

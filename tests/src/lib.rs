@@ -29,6 +29,7 @@ pub mod components;
 mod documents;
 mod host;
 mod proxy;
+pub mod registry;
 mod request;
 mod site;
 mod wait;

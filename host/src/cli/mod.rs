@@ -2,8 +2,10 @@
 
 mod dev;
 mod inspect;
+mod module;
 mod process;
 mod prompt;
+mod push;
 mod run;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -31,6 +33,8 @@ enum Command {
     Dev(dev::Dev),
     /// Show what a plugin watches and asks for
     Inspect(inspect::Inspect),
+    /// Upload a plugin to an OCI registry
+    Push(push::Push),
 }
 
 /// Runs the `kubegraft` command with the process's arguments.
@@ -42,6 +46,7 @@ pub fn main() -> ExitCode {
                 Command::Run(run) => run.execute().await,
                 Command::Dev(dev) => dev.execute().await,
                 Command::Inspect(inspect) => inspect.execute().await,
+                Command::Push(push) => push.execute().await,
             }
         });
         // A compilation can't be cancelled, and is no reason to linger.

@@ -4,6 +4,7 @@ mod changes;
 mod config;
 mod crds;
 mod files;
+pub(crate) mod oci;
 
 pub(crate) use config::{ConfigFiles, read_config};
 pub(crate) use files::{LocalPlugins, plugin_name, read_module};

@@ -1,0 +1,1 @@
+//! A module named on the command line: a file, or an OCI reference.

@@ -1,0 +1,1 @@
+//! `push` and `inspect` with a real registry.

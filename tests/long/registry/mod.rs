@@ -1,0 +1,1 @@
+//! `serve` with a real registry, cosign and oras.

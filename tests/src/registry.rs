@@ -1,0 +1,1 @@
+//! A real OCI registry on loopback.
