@@ -1,0 +1,46 @@
+{{- $name := include "kubegraft.fullname" . -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "kubegraft.metadata" (dict "root" . "annotations" .Values.serviceAccount.annotations) }}
+---
+# All that the host may do by itself. Everything else it does as a plugin's account.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "kubegraft.metadata" (dict "root" .) }}
+rules:
+  - apiGroups: [kubegraft.io]
+    resources: [plugins]
+    verbs: [get, list, watch]
+  - apiGroups: [kubegraft.io]
+    resources: [plugins/status]
+    verbs: [patch]
+  # Modules, config values, pull secrets and kubeconfigs.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # RBAC cannot confine create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "kubegraft.metadata" (dict "root" .) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name | quote }}
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,0 +1,75 @@
+# Build the image from deploy/Dockerfile, and name the place that you pushed it to.
+image:
+  repository: kubegraft
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Names everything that the release owns. Default: the release's name, with -kubegraft if it lacks that.
+fullnameOverride: ""
+
+# One replica leads. The others stand by, with every plugin compiled and every cache synced.
+replicas: 2
+leaderElection:
+  leaseDuration: 15s
+  renewDeadline: 10s
+  retryPeriod: 2s
+
+# A label selector, such as team=a: this release runs only the Plugins that match. Releases that
+# share a namespace need selectors that no Plugin matches two of.
+selector: ""
+# cosign public keys in PEM. With any, every module but the image's own must be signed by one.
+requireSignature: []
+
+# text or json.
+logFormat: json
+# debug, info, warn or error.
+logLevel: info
+# How many calls may run at once, over all plugins. Default: the host's.
+maxCalls: null
+# How long calls in flight have to finish when a pod stops.
+shutdownTimeoutSeconds: 20
+
+# All plugins, their caches and helm share this memory.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+serviceAccount:
+  annotations: {}
+podAnnotations: {}
+podLabels: {}
+# The user comes from the image. Leave fsGroup unset: the kubelet would make the cache of compiled
+# code writable by the group, and the host refuses such a cache.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+# Default: prefer different nodes.
+topologySpreadConstraints: []
+podDisruptionBudget:
+  enabled: true
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+# A volume mounted below /plugins adds modules for Plugins with a file source.
+extraVolumeMounts: []
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
