@@ -73,3 +73,9 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# A ConfigMap with dashboard.json, for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
