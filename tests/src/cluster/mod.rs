@@ -7,6 +7,7 @@ mod objects;
 
 use std::{
     collections::HashMap,
+    net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -29,10 +30,10 @@ struct Server {
 }
 
 impl Server {
-    async fn start() -> Result<Arc<Self>> {
+    async fn start(node: Option<Ipv4Addr>) -> Result<Arc<Self>> {
         // A control plane can do without this one, but tests of owned objects cannot.
         Tool::ControllerManager.locate().await?;
-        let plane = ControlPlane::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()) }).await?;
+        let plane = ControlPlane::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()), node }).await?;
         Ok(Arc::new(Self { plane, locks: Mutex::default() }))
     }
 }
@@ -72,12 +73,18 @@ impl Cluster {
 
     /// As [`dedicated`](Self::dedicated), for a caller that reports errors itself.
     pub async fn try_dedicated() -> Result<Self> {
-        Self::connect(Server::start().await?).await
+        Self::connect(Server::start(None).await?).await
+    }
+
+    /// A new cluster that a node at `address` can join. See [`ControlPlaneOptions::node`].
+    pub async fn for_node(address: Ipv4Addr) -> Result<Self> {
+        Self::connect(Server::start(Some(address)).await?).await
     }
 
     async fn shared(cell: &OnceCell<Result<Arc<Server>>>) -> Self {
         // A failure is kept too, so that every test reports it at once.
-        let server = cell.get_or_init(Server::start).await.as_ref().unwrap_or_else(|error| panic!("{error:#}"));
+        let server =
+            cell.get_or_init(|| Server::start(None)).await.as_ref().unwrap_or_else(|error| panic!("{error:#}"));
         Self::connect(server.clone()).await.or_fail("connect to the cluster")
     }
 

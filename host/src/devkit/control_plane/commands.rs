@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 
+use super::{ControlPlane, ControlPlaneOptions};
 use crate::devkit::{Tool, announce, fetch::pins};
 
 /// etcd has no authentication, so it listens on a socket in the private directory, not on a port.
@@ -59,15 +60,12 @@ impl Programs {
         command
     }
 
-    pub fn api_server(&self, dir: &Path, port: u16, audited: bool) -> Command {
+    pub fn api_server(&self, dir: &Path, port: u16, options: &ControlPlaneOptions) -> Command {
         let mut command = Command::new(&self.api_server);
         command.current_dir(dir).args([
             &format!("--etcd-servers=unix://{ETCD_SOCKET}"),
             &format!("--secure-port={port}"),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/16",
+            &format!("--service-cluster-ip-range={}", ControlPlane::SERVICES),
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
             "--client-ca-file=ca.crt",
@@ -79,7 +77,19 @@ impl Programs {
             // starts without a resourceVersion would fail.
             "--feature-gates=WatchList=false",
         ]);
-        if audited {
+        match options.node {
+            Some(address) => command.args([
+                "--bind-address=0.0.0.0",
+                &format!("--advertise-address={address}"),
+                "--kubelet-preferred-address-types=InternalIP",
+            ]),
+            None => command.args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+            ]),
+        };
+        if options.audit_policy.is_some() {
             command.args([
                 "--audit-policy-file=audit-policy.json",
                 &format!("--audit-log-path={AUDIT_LOG}"),
@@ -91,16 +101,18 @@ impl Programs {
         command
     }
 
-    pub fn controller_manager(&self, dir: &Path, kubeconfig: &Path) -> Option<Command> {
+    pub fn controller_manager(&self, dir: &Path, kubeconfig: &Path, options: &ControlPlaneOptions) -> Option<Command> {
         let mut command = Command::new(self.controller_manager.as_ref()?);
         command.current_dir(dir).arg("--kubeconfig").arg(kubeconfig).args([
-            "--controllers=garbagecollector,namespace,serviceaccount,clusterrole-aggregation",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             "--flex-volume-plugin-dir=flex-volumes",
         ]);
+        if options.node.is_none() {
+            command.arg("--controllers=garbagecollector,namespace,serviceaccount,clusterrole-aggregation");
+        }
         Some(command)
     }
 }

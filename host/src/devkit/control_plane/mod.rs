@@ -27,6 +27,9 @@ const PORT_ATTEMPTS: u32 = 5;
 pub struct ControlPlaneOptions {
     /// An `audit.k8s.io/v1` Policy for [`ControlPlane::audit_log`]. Default: nothing is audited.
     pub audit_policy: Option<Value>,
+    /// Prepares for a node at this address of this machine: every controller runs, and the API server
+    /// listens on every interface. Only for a network namespace of the caller's own.
+    pub node: Option<Ipv4Addr>,
 }
 
 /// etcd, kube-apiserver, and the controllers that collect garbage and manage namespaces. It has no
@@ -45,6 +48,8 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// The group whose members may do anything.
     pub const ADMINS: &str = "system:masters";
+    /// Where Services get their addresses. The first is the API server's.
+    pub const SERVICES: &str = "10.96.0.0/16";
 
     /// Starts one, fetching any program that is missing, and waits until it is ready.
     pub async fn start() -> Result<Self> {
@@ -125,10 +130,10 @@ impl ControlPlane {
 
         let socket = dir.join(commands::ETCD_SOCKET);
         plane.launch(Tool::Etcd, programs.etcd(&dir), || async { Ok(socket.metadata().map(drop)?) }).await?;
-        let api_server = programs.api_server(&dir, port, options.audit_policy.is_some());
+        let api_server = programs.api_server(&dir, port, options);
         plane.launch(Tool::ApiServer, api_server, || get("/readyz")).await?;
         let kubeconfig = plane.add_user("kube-controller-manager", Some(Self::ADMINS))?;
-        if let Some(command) = programs.controller_manager(&dir, &kubeconfig) {
+        if let Some(command) = programs.controller_manager(&dir, &kubeconfig, options) {
             let first_work = || get("/api/v1/namespaces/default/serviceaccounts/default");
             plane.launch(Tool::ControllerManager, command, first_work).await?;
         }
@@ -199,7 +204,7 @@ mod tests {
         let error = ControlPlane::start_on(port, &programs, &ControlPlaneOptions::default()).await.err().unwrap();
         assert!(is_port_taken(&error), "{error:#}");
 
-        let options = ControlPlaneOptions { audit_policy: Some(json!({"kind": "Nonsense"})) };
+        let options = ControlPlaneOptions { audit_policy: Some(json!({"kind": "Nonsense"})), node: None };
         let error = ControlPlane::start_with(options).await.err().unwrap();
         let message = format!("{error:#}");
         assert!(message.contains("kube-apiserver ended with") && message.contains("audit policy"), "{message}");

@@ -29,7 +29,7 @@ impl Authority {
     }
 
     pub fn issue_server(&self) -> Result<Identity> {
-        let params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        let params = CertificateParams::new(["127.0.0.1", "localhost", "10.96.0.1"].map(String::from))?;
         self.issue(params, subject("kube-apiserver", None), ExtendedKeyUsagePurpose::ServerAuth)
     }
 
