@@ -1,0 +1,3 @@
+//! The benchmarks, which `cargo xtask bench` runs.
+
+fn main() {}
