@@ -9,14 +9,18 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use super::{SandboxFlags, prompt};
-use crate::source::{read_config, read_module};
+use super::{
+    SandboxFlags,
+    module::{Named, RegistryFlags, load},
+    prompt,
+};
+use crate::source::read_config;
 
 #[derive(Args)]
 pub(super) struct Inspect {
-    /// The plugin. It runs only to describe itself, and can reach nothing
-    #[arg(value_name = "FILE.wasm")]
-    file: PathBuf,
+    /// The plugin: a file, or REGISTRY/NAME:TAG. It runs only to describe itself, and can reach nothing
+    #[arg(value_name = "FILE.wasm|REFERENCE")]
+    plugin: String,
     /// The config to describe it with, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -28,6 +32,8 @@ pub(super) struct Inspect {
     output: Output,
     #[command(flatten)]
     sandbox: SandboxFlags,
+    #[command(flatten)]
+    registry: RegistryFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -40,25 +46,29 @@ impl Inspect {
     pub async fn execute(self) -> Result<()> {
         // So that the message of a plugin that panics is seen.
         crate::telemetry::init_logging(crate::telemetry::LogFormat::Text, tracing::Level::WARN);
-        let module = read_module(&self.sandbox.start(1)?, &self.file).await?;
+        let Named { module, reference, .. } = load(&self.sandbox.start(1)?, &self.plugin, &self.registry).await?;
         let config = match &self.config {
             Some(path) => read_config(path).await?,
             None => Default::default(),
         };
         let described = module.describe(&config.into(), &self.namespace).await;
         match (self.output, &described) {
-            (Output::Text, _) => print(&prompt::render(module.info(), module.digest(), described.as_ref().ok()))?,
+            (Output::Text, _) => {
+                let origin = reference.map(|pinned| format!("From {pinned}\n")).unwrap_or_default();
+                print(&(origin + &prompt::render(module.info(), module.digest(), described.as_ref().ok())))?;
+            }
             (Output::Json, Ok(manifest)) => {
-                print(&format!(
-                    "{:#}\n",
-                    json!({"digest": module.digest(), "info": module.info(), "manifest": manifest})
-                ))?;
+                let mut report = json!({"digest": module.digest(), "info": module.info(), "manifest": manifest});
+                if let Some(pinned) = reference {
+                    report["reference"] = pinned.to_string().into();
+                }
+                print(&format!("{report:#}\n"))?;
             }
             (Output::Json, Err(_)) => {}
         }
         let needs_config = self.config.is_none() && !module.info().config_keys().is_empty();
         let hint = if needs_config { " without --config FILE" } else { "" };
-        described.map(drop).with_context(|| format!("cannot tell what {} asks for{hint}", self.file.display()))
+        described.map(drop).with_context(|| format!("cannot tell what {} asks for{hint}", self.plugin))
     }
 }
 

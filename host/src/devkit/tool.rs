@@ -24,12 +24,22 @@ pub enum Tool {
     ApiServer,
     /// `kube-controller-manager`.
     ControllerManager,
+    /// `kube-scheduler`.
+    Scheduler,
+    /// `kubelet`.
+    Kubelet,
+    /// `kube-proxy`.
+    KubeProxy,
     /// `kubectl`.
     Kubectl,
     /// `helm`, 4 or later.
     Helm,
     /// `crane`, which can serve an OCI registry.
     Crane,
+    /// `cosign`, 3 or later.
+    Cosign,
+    /// `oras`.
+    Oras,
 }
 
 impl Tool {
@@ -39,9 +49,14 @@ impl Tool {
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+            Self::KubeProxy => "kube-proxy",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
             Self::Crane => "crane",
+            Self::Cosign => "cosign",
+            Self::Oras => "oras",
         }
     }
 
@@ -75,9 +90,13 @@ impl Tool {
     async fn works(self, program: &Path) -> bool {
         let args: &[&str] = match self {
             Self::Etcd => &["--unsafe-no-fsync", "--version"],
-            Self::ApiServer | Self::ControllerManager => &["--version"],
+            Self::ApiServer | Self::ControllerManager | Self::Scheduler | Self::Kubelet | Self::KubeProxy => {
+                &["--version"]
+            }
             Self::Kubectl => &["version", "--client"],
             Self::Crane => &["registry", "serve", "--address=", "--help"],
+            Self::Cosign => &["sign", "--use-signing-config=false", "--new-bundle-format=false", "--help"],
+            Self::Oras => &["version"],
             Self::Helm => &["install", "--rollback-on-failure", "--help"],
         };
         let mut probe = Command::new(program);
@@ -88,10 +107,13 @@ impl Tool {
     fn bundle(self) -> &'static Bundle<'static> {
         match self {
             Self::Etcd => &pins::ETCD,
-            Self::ApiServer | Self::ControllerManager => &pins::KUBERNETES_SERVER,
+            Self::ApiServer | Self::ControllerManager | Self::Scheduler => &pins::KUBERNETES_SERVER,
+            Self::Kubelet | Self::KubeProxy => &pins::KUBERNETES_NODE,
             Self::Kubectl => &pins::KUBERNETES_CLIENT,
             Self::Helm => &pins::HELM,
             Self::Crane => &pins::CRANE,
+            Self::Cosign => &pins::COSIGN,
+            Self::Oras => &pins::ORAS,
         }
     }
 }

@@ -38,7 +38,7 @@ pub(crate) async fn read_module(sandbox: &Sandbox, path: &Path) -> Result<Module
     load.await.with_context(|| format!("cannot use {}", path.display()))
 }
 
-pub(super) async fn read_at_most(path: &Path, limit: Size) -> Result<Vec<u8>> {
+pub(crate) async fn read_at_most(path: &Path, limit: Size) -> Result<Vec<u8>> {
     let file = match tokio::fs::File::open(path).await {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => bail!("there is no such file; check the path"),
         file => file?,

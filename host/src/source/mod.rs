@@ -7,4 +7,4 @@ mod files;
 pub(crate) mod oci;
 
 pub(crate) use config::{ConfigFiles, read_config};
-pub(crate) use files::{LocalPlugins, plugin_name, read_module};
+pub(crate) use files::{LocalPlugins, plugin_name, read_at_most};

@@ -23,6 +23,14 @@ pub const KUBERNETES_SERVER: Bundle = Bundle {
     }],
 };
 
+pub const KUBERNETES_NODE: Bundle = Bundle {
+    name: "kubernetes-node-1.34.3",
+    packages: &[Package {
+        path: "linux-64/kubernetes-node-1.34.3-h6950dcc_0.conda",
+        sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+    }],
+};
+
 pub const KUBERNETES_CLIENT: Bundle = Bundle {
     name: "kubernetes-client-1.34.3",
     packages: &[Package {
@@ -44,6 +52,22 @@ pub const CRANE: Bundle = Bundle {
     packages: &[Package {
         path: "linux-64/crane-0.21.6-hfc2019e_0.conda",
         sha256: "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
+    }],
+};
+
+pub const COSIGN: Bundle = Bundle {
+    name: "cosign-3.0.4",
+    packages: &[Package {
+        path: "linux-64/cosign-3.0.4-ha1ccbab_0.conda",
+        sha256: "047e710de2ebe65c847d811f9f9d8cc39fec1ecca160ef2d38522bd5e825793b",
+    }],
+};
+
+pub const ORAS: Bundle = Bundle {
+    name: "oras-1.2.3",
+    packages: &[Package {
+        path: "linux-64/oras-1.2.3-ha770c72_0.conda",
+        sha256: "29a6081af527826232fa3c2cb7379279060c1ffd4088caba855cbc4961325ce1",
     }],
 };
 

@@ -1,0 +1,83 @@
+//! The public keys that cosign signs with.
+
+use anyhow::{Context, Result, bail, ensure};
+use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use rustls::pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
+use x509_cert::spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
+
+use super::super::digest_of;
+
+const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
+const ELLIPTIC: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
+const P256: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.3.1.7");
+const P384: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.132.0.34");
+const FIX: &str = "give the cosign.pub that `cosign generate-key-pair` writes";
+
+/// ECDSA on P-256 or P-384, or RSA.
+#[derive(Clone)]
+pub(crate) struct PublicKey {
+    key: UnparsedPublicKey<Vec<u8>>,
+    fingerprint: String,
+}
+
+impl PublicKey {
+    /// Every `PUBLIC KEY` block; there must be one. No error quotes the text.
+    pub fn from_pem(pem: &str) -> Result<Vec<Self>> {
+        ensure!(!pem.contains("PRIVATE KEY"), "it is a private key, which must stay secret; {FIX}");
+        let blocks: Vec<_> = SubjectPublicKeyInfoDer::pem_slice_iter(pem.as_bytes()).collect();
+        ensure!(!blocks.is_empty(), "it is not a public key in PEM; {FIX}");
+        blocks.iter().map(|der| Self::from_der(der.as_deref().unwrap_or_default())).collect()
+    }
+
+    fn from_der(der: &[u8]) -> Result<Self> {
+        let info = SubjectPublicKeyInfoRef::try_from(der).ok().with_context(|| format!("the key is damaged; {FIX}"))?;
+        let key = info.subject_public_key.raw_bytes();
+        let algorithm: &dyn VerificationAlgorithm = match (info.algorithm.oid, info.algorithm.parameters_oid().ok()) {
+            (ELLIPTIC, Some(P256)) => &signature::ECDSA_P256_SHA256_ASN1,
+            (ELLIPTIC, Some(P384)) => &signature::ECDSA_P384_SHA384_ASN1,
+            (RSA, _) if key.len() > 2048 / 8 => &signature::RSA_PKCS1_2048_8192_SHA256,
+            _ => bail!("the key is not ECDSA P-256, ECDSA P-384, or RSA of 2048 bits or more; {FIX}"),
+        };
+        Ok(Self { key: UnparsedPublicKey::new(algorithm, key.to_vec()), fingerprint: digest_of(der) })
+    }
+
+    /// `sha256:` and the hash of its DER.
+    pub fn fingerprint(&self) -> String {
+        self.fingerprint.clone()
+    }
+
+    pub(super) fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.key.verify(message, signature).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{KeyPair, PublicKeyData};
+
+    use super::*;
+
+    #[test]
+    fn a_file_may_hold_several_keys() {
+        let pairs = [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384].map(KeyPair::generate_for);
+        let pairs = pairs.map(Result::unwrap);
+        let pem = format!("# old\n{}\r\n# new\n{}", pairs[0].public_key_pem(), pairs[1].public_key_pem());
+        let found: Vec<_> = PublicKey::from_pem(&pem).unwrap().iter().map(PublicKey::fingerprint).collect();
+        assert_eq!(found, pairs.map(|pair| digest_of(&pair.subject_public_key_info())));
+    }
+
+    #[test]
+    fn anything_else_is_explained() {
+        let (pair, edwards) = (KeyPair::generate().unwrap(), KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap());
+        for (pem, cause) in [
+            (String::new(), "not a public key"),
+            (pair.serialize_pem(), "a private key"),
+            (pair.public_key_pem().replacen("MFkw", "", 1), "damaged"),
+            (pair.public_key_pem() + "-----BEGIN PUBLIC KEY-----\n", "damaged"),
+            (edwards.public_key_pem(), "not ECDSA P-256"),
+        ] {
+            let error = PublicKey::from_pem(&pem).err().unwrap().to_string();
+            assert!(error.contains(cause), "{cause}: {error}");
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! A real OCI registry on loopback.
