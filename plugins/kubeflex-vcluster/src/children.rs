@@ -31,11 +31,16 @@ pub fn ensure_in(api: &Api<DynamicObject>, plane: &ControlPlane, key: &Key, fiel
 
 /// Ensures the plane's namespace.
 pub fn ensure_namespace(plane: &ControlPlane) -> Result<()> {
+    check_namespace_name(plane)?;
     let name = plane.system_namespace();
-    check_namespace(&name, &kubegraft_sdk::namespace())?;
     let namespace = ensure::<Namespace>(plane, &Key::cluster_scoped(&name), json!({}))?;
     ensure!(!namespace.is_deleting(), "Namespace {name} is being deleted; it will be created again once it is gone");
     Ok(())
+}
+
+/// Fails if the plane's name leads to a namespace that it may not have.
+pub fn check_namespace_name(plane: &ControlPlane) -> Result<()> {
+    check_namespace(&plane.system_namespace(), &kubegraft_sdk::namespace())
 }
 
 fn check_namespace(name: &str, plugins_own: &str) -> Result<()> {

@@ -25,15 +25,7 @@ struct Entry {
 pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Error> {
     let base = Url::parse(&format!("{}{}", chart.repo.origin, chart.repo.path)).map_err(Error::bad_request)?;
     let index = body_of(get(network, join(&base, "index.yaml")?, "*/*", None).await?, "index.yaml")?;
-    // A large repository's index has millions of nodes, and its size is capped already.
-    let parse = move || {
-        serde_saphyr::from_slice_with_options::<Index>(
-            &index,
-            serde_saphyr::options! { budget: None, with_snippet: false },
-        )
-        .ok()
-    };
-    let index = tokio::task::spawn_blocking(parse)
+    let index = tokio::task::spawn_blocking(move || parse(&index))
         .await
         .ok()
         .flatten()
@@ -52,5 +44,26 @@ pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Erro
     match entry.digest.as_deref().filter(|digest| !digest.is_empty()) {
         Some(digest) => verified(archive, digest),
         None => Ok(archive),
+    }
+}
+
+fn parse(index: &[u8]) -> Option<Index> {
+    // A large repository's index has millions of nodes. The other bounds stay: nesting would overflow
+    // the host's stack, and aliases would fill its memory.
+    let budget = serde_saphyr::budget! { max_nodes: 8_000_000, max_events: 16_000_000 };
+    serde_saphyr::from_slice_with_options(index, serde_saphyr::options! { budget: budget, with_snippet: false }).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_may_be_long_but_neither_deep_nor_explosive() {
+        let long = format!("entries:\n  a:\n{}", "  - {version: 1.10, urls: [a.tgz]}\n".repeat(50_000));
+        assert_eq!(parse(long.as_bytes()).unwrap().entries["a"][49_999].version, "1.10");
+        let deep = format!("entries: {{}}\nother:\n{}", "- ".repeat(1_000_000));
+        let explosive = format!("a: &a {}\nentries: {{a: [{{urls: [{}]}}]}}", "x".repeat(1 << 20), "*a,".repeat(90));
+        assert!(parse(deep.as_bytes()).is_none() && parse(explosive.as_bytes()).is_none());
     }
 }

@@ -30,7 +30,7 @@ const MAX_RELEASE_NAME: usize = 53;
 impl Call {
     pub async fn release_status(&mut self, cluster: &Cluster, release: &Key) -> Result<Option<Release>, Error> {
         self.context()?.check_release(release)?;
-        Ok(self.latest_record(cluster, release).await?.map(|record| record.release()))
+        Ok(self.latest_record(cluster, release).await?.map(|record| record.release))
     }
 
     pub async fn install_chart(&mut self, cluster: &Cluster, release: &Key, chart: &[u8]) -> Result<Release, Error> {
@@ -43,7 +43,7 @@ impl Call {
         let archive = context.fetch(&chart).await?;
 
         if let Some(record) = self.latest_record(cluster, release).await? {
-            match record.release().status.as_str() {
+            match record.release.status.as_str() {
                 "uninstalling" => {
                     self.run_helm(Helm::new(&context)?, cluster, release, vec!["uninstall".into()]).await?
                 }
@@ -57,13 +57,13 @@ impl Call {
         let mut args: Vec<OsString> = vec!["upgrade".into(), helm.write("chart.tgz", &archive)?.into()];
         // A chart's schema can make helm fetch any URL or read any file, so it is not applied.
         args.extend(["--install", "--reset-values", "--skip-schema-validation", "--values"].map(Into::into));
-        args.push(helm.write("values.json", chart.values.to_string().as_bytes())?.into());
+        args.push(helm.write("values.json", values::file(&chart.values).as_bytes())?.into());
         args.extend(integers.into_iter().map(Into::into));
         self.run_helm(helm, cluster, release, args).await?;
         let record = self.latest_record(cluster, release).await?;
         Ok(record
             .ok_or_else(|| Error::new(409, "Conflict", "the release was removed while it was being installed"))?
-            .release())
+            .release)
     }
 
     pub async fn uninstall_chart(&mut self, cluster: &Cluster, release: &Key) -> Result<(), Error> {

@@ -7,7 +7,8 @@ use std::io::{Read, Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
     api::Error,
@@ -17,44 +18,75 @@ use crate::{
 };
 
 const MAX_UNZIPPED_BYTES: u64 = 32 << 20;
+/// Of each part that is read. A plugin can write a record, and a tree takes many times its text.
+const MAX_PART_BYTES: usize = 2 << 20;
 
 fn secrets() -> Kind {
     Kind::new("v1", "Secret")
 }
 
 pub(super) struct Record {
+    pub release: Release,
     secret: Value,
-    content: Value,
+    content: String,
+}
+
+/// What is read of a record. Most of it is the chart's files, which are skipped.
+#[derive(Deserialize)]
+struct Content<'a> {
+    version: u64,
+    #[serde(borrow)]
+    info: &'a RawValue,
+    #[serde(borrow)]
+    config: Option<&'a RawValue>,
+    #[serde(borrow)]
+    chart: Option<ChartContent<'a>>,
+}
+
+#[derive(Deserialize)]
+struct ChartContent<'a> {
+    #[serde(borrow)]
+    metadata: Option<&'a RawValue>,
+}
+
+/// An absent part is empty.
+fn object(part: Option<&RawValue>) -> Option<Map<String, Value>> {
+    let text = part.map_or("{}", RawValue::get);
+    (text.len() <= MAX_PART_BYTES).then(|| serde_json::from_str(text).ok())?
 }
 
 impl Record {
     fn decode(secret: &[u8]) -> Option<Self> {
         let secret: Value = serde_json::from_slice(secret).ok()?;
         let zipped = BASE64_STANDARD.decode(BASE64_STANDARD.decode(secret["data"]["release"].as_str()?).ok()?).ok()?;
-        let mut content = Vec::new();
-        GzDecoder::new(&zipped[..]).take(MAX_UNZIPPED_BYTES).read_to_end(&mut content).ok()?;
-        let content: Value = serde_json::from_slice(&content).ok()?;
-        (content["info"].is_object() && secret["metadata"]["labels"].is_object()).then_some(Self { secret, content })
+        let mut content = String::new();
+        GzDecoder::new(&zipped[..]).take(MAX_UNZIPPED_BYTES).read_to_string(&mut content).ok()?;
+
+        let parts: Content = serde_json::from_str(&content).ok()?;
+        let (info, chart) = (object(Some(parts.info))?, object(parts.chart.and_then(|chart| chart.metadata))?);
+        let text = |part: &Map<String, Value>, key| part.get(key).and_then(Value::as_str).unwrap_or("").to_owned();
+        let release = Release {
+            revision: parts.version,
+            status: text(&info, "status"),
+            chart: text(&chart, "name"),
+            version: text(&chart, "version"),
+            app_version: text(&chart, "appVersion"),
+            description: text(&info, "description"),
+            values: object(parts.config)?,
+        };
+        secret["metadata"]["labels"].is_object().then_some(Self { release, secret, content })
     }
 
-    fn encode(mut self) -> std::io::Result<Vec<u8>> {
+    /// The Secret, with the revision given up as failed.
+    fn into_failed(mut self) -> std::io::Result<Vec<u8>> {
+        let old = serde_json::from_str::<Content>(&self.content)?.info.get();
+        let mut info: Value = serde_json::from_str(old)?;
+        (info["status"], info["description"]) = ("failed".into(), "Abandoned while pending".into());
         let mut zipper = GzEncoder::new(Vec::new(), Compression::default());
-        zipper.write_all(self.content.to_string().as_bytes())?;
+        zipper.write_all(self.content.replacen(old, &info.to_string(), 1).as_bytes())?;
         self.secret["data"]["release"] = BASE64_STANDARD.encode(BASE64_STANDARD.encode(zipper.finish()?)).into();
+        self.secret["metadata"]["labels"]["status"] = "failed".into();
         Ok(self.secret.to_string().into())
-    }
-
-    pub fn release(&self) -> Release {
-        let text = |pointer| self.content.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-        Release {
-            revision: self.content["version"].as_u64().unwrap_or_default(),
-            status: text("/info/status"),
-            chart: text("/chart/metadata/name"),
-            version: text("/chart/metadata/version"),
-            app_version: text("/chart/metadata/appVersion"),
-            description: text("/info/description"),
-            values: self.content["config"].as_object().cloned().unwrap_or_default(),
-        }
     }
 }
 
@@ -95,10 +127,30 @@ impl Call {
     }
 
     /// Keeps the revision, so that the next one can clean up whatever it made.
-    pub(super) async fn mark_failed(&mut self, cluster: &Cluster, mut record: Record) -> Result<(), Error> {
-        record.content["info"]["status"] = "failed".into();
-        record.content["info"]["description"] = "Abandoned while pending".into();
-        record.secret["metadata"]["labels"]["status"] = "failed".into();
-        self.update(cluster, record.encode().map_err(super::internal)?, None).await.map(drop)
+    pub(super) async fn mark_failed(&mut self, cluster: &Cluster, record: Record) -> Result<(), Error> {
+        self.update(cluster, record.into_failed().map_err(super::internal)?, None).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(content: Value) -> Option<Record> {
+        let mut zipper = GzEncoder::new(Vec::new(), Compression::fast());
+        zipper.write_all(content.to_string().as_bytes()).unwrap();
+        let release = BASE64_STANDARD.encode(BASE64_STANDARD.encode(zipper.finish().unwrap()));
+        Record::decode(json!({"metadata": {"labels": {}}, "data": {"release": release}}).to_string().as_bytes())
+    }
+
+    #[test]
+    fn only_a_part_that_is_read_has_to_be_small() {
+        let large = json!({"a": "a".repeat(MAX_PART_BYTES)});
+        let record = decode(json!({"version": 3, "info": {"status": "pending-install"}, "hooks": large})).unwrap();
+        let failed = Record::decode(&record.into_failed().unwrap()).unwrap();
+        assert_eq!((failed.release.revision, &*failed.release.status), (3, "failed"));
+        assert_eq!(serde_json::from_str::<Value>(&failed.content).unwrap()["hooks"], large);
+        assert!(decode(json!({"version": 3, "info": {}, "config": large})).is_none());
+        assert!(decode(json!({"version": 3, "info": []})).is_none());
     }
 }

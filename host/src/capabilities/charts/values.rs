@@ -1,4 +1,4 @@
-//! Keeps integers in a chart's values from turning into floats.
+//! Gets a chart's values to Helm unchanged.
 
 use serde_json::Value;
 
@@ -8,6 +8,21 @@ use crate::api::Error;
 const PRINTED_WITH_EXPONENT: u64 = 1_000_000;
 /// Well within any system's limit on a command line.
 const MAX_BYTES: usize = 64 << 10;
+
+/// The values as JSON that means the same as YAML, which is how Helm reads it. YAML refuses some
+/// characters that JSON allows in a string, and folds others as line breaks.
+pub(super) fn file(values: &Value) -> String {
+    let mut file = String::new();
+    for character in values.to_string().chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                file += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => file.push(character),
+        }
+    }
+    file
+}
 
 /// Helm reads every number in a values file as a float, so a template would print a million as
 /// `1e+06`. `--set` keeps integers, and this gives that flag for each that needs it.

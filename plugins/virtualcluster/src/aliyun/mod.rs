@@ -25,10 +25,9 @@ use crate::{
     root_namespace,
 };
 
-/// The most calls to Aliyun that one pass makes.
-const CALLS_PER_PASS: u32 = 3;
-/// What a pass may take besides, in the home cluster and the tenant's.
-const TIME_FOR_CLUSTERS: Duration = Duration::from_secs(60);
+/// What a pass may take besides a call that uses up its tries, which ends the pass. With the default
+/// config the sum is the host's default timeout, so the operator has no limit to raise.
+const TIME_FOR_THE_REST: Duration = Duration::from_secs(80);
 
 pub struct Aliyun<'a> {
     pub config: &'a Config,
@@ -47,7 +46,7 @@ impl Provisioner for Aliyun<'_> {
             .rule(Rule::of::<Secret>([Verb::Create]))
             .network(self.endpoint)
             .connects()
-            .timeout(slowest_call * CALLS_PER_PASS + TIME_FOR_CLUSTERS)
+            .timeout(slowest_call + TIME_FOR_THE_REST)
     }
 
     fn create(&self, cluster: &mut Stored<VirtualCluster>) -> Result<Progress> {
