@@ -10,8 +10,16 @@ use crate::OrFail;
 pub fn read_yaml(path: impl AsRef<Path>) -> Vec<Value> {
     let path = path.as_ref();
     let text = fs::read_to_string(path).or_fail(format_args!("read {}", path.display()));
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).or_fail(format_args!("parse {}", path.display()));
-    documents.into_iter().filter(|document| !document.is_null()).collect()
+    documents(&text).or_fail(format_args!("parse {}", path.display()))
+}
+
+/// Every document in a YAML text.
+pub fn parse_yaml(text: &str) -> Vec<Value> {
+    documents(text).or_fail("parse YAML")
+}
+
+fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple::<Value>(text)?.into_iter().filter(|document| !document.is_null()).collect())
 }
 
 /// Every document in the YAML files below `dir`, in the order of their paths. A missing folder has none.

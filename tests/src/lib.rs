@@ -25,9 +25,11 @@
 
 mod charts;
 mod cluster;
+mod command;
 pub mod components;
 mod documents;
 mod host;
+mod installation;
 mod proxy;
 pub mod registry;
 mod request;
@@ -37,9 +39,11 @@ pub mod workspace;
 
 pub use charts::{ChartRepo, helm};
 pub use cluster::{Cluster, Exclusive, Kind, client_for, key_of};
+pub use command::{kubegraft, manifests, output_of};
 pub use components::{component, component_with};
-pub use documents::{includes, read_yaml, read_yaml_dir};
-pub use host::{Endpoint, Host, HostBuilder, Metrics, Module, kubegraft};
+pub use documents::{includes, parse_yaml, read_yaml, read_yaml_dir};
+pub use host::{Endpoint, Host, HostBuilder, Metrics, Module};
+pub use installation::Installation;
 pub use proxy::{Fault, Hold, Injection, Proxy, Reply};
 pub use request::{Match, Request};
 pub use rustix::process::Signal;

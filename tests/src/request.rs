@@ -20,6 +20,8 @@ pub struct Request {
     pub namespace: String,
     /// The object's name.
     pub name: String,
+    /// The user that it impersonates.
+    pub acting_as: String,
     /// The path and query.
     pub uri: String,
     /// The object or patch that a write sent, or null.
@@ -34,7 +36,8 @@ impl Request {
     /// Classifies an HTTP request as the API server would.
     pub(crate) fn parse(method: &Method, uri: &Uri, headers: HeaderMap, body: &[u8]) -> Self {
         let body = serde_json::from_slice(body).unwrap_or_default();
-        let mut request = Self { uri: uri.to_string(), headers, body, ..Self::default() };
+        let acting_as = headers.get("impersonate-user").and_then(|user| user.to_str().ok()).unwrap_or_default().into();
+        let mut request = Self { uri: uri.to_string(), acting_as, headers, body, ..Self::default() };
         let segments: Vec<&str> = uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
         let (group, rest) = match segments.as_slice() {
             ["api", _, rest @ ..] => ("", rest),

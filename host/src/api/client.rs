@@ -4,14 +4,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::{Method, Response, StatusCode};
+use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Error, Request, Resource, discovery::Discovery};
+use super::{Error, Fence, Request, Resource, discovery::Discovery};
 use crate::{
     interface::Size,
     model::{Kind, Object, fingerprint},
@@ -22,11 +22,18 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(65);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: Size = Size(64 << 20);
+pub(crate) const PAGE_SIZE: usize = 500;
 const MAX_RETRIES: u32 = 5;
+const IMPERSONATE_USER: http::HeaderName = http::HeaderName::from_static("impersonate-user");
 
 /// A connection to one cluster, with one set of credentials. Clones share it.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client {
+    shared: Arc<Shared>,
+    /// The user that it impersonates.
+    account: Option<HeaderValue>,
+    fence: Option<Fence>,
+}
 
 /// The objects of one kind behind one [`Client`].
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -58,23 +65,45 @@ impl Client {
             format!("{}:{port}", url.host().context("its `server` is not a URL; write one such as https://host:6443")?);
         let host_label = host_label.unwrap_or(&server).to_owned();
         let transport = config.try_into().context("its credentials or certificates are unusable")?;
-        Ok(Self(Arc::new(Shared {
-            id: fastrand::u64(..),
-            transport,
-            server,
-            host_label,
-            discovery: Discovery::default(),
-        })))
+        let shared = Shared { id: fastrand::u64(..), transport, server, host_label, discovery: Discovery::default() };
+        Ok(Self { shared: Arc::new(shared), account: None, fence: None })
+    }
+
+    /// The same connection, impersonating `user`. No groups are sent, as they would replace a
+    /// ServiceAccount's own.
+    pub(crate) fn acting_as(&self, user: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            account: Some(user.try_into().with_context(|| format!("{user:?} is no user's name"))?),
+            ..self.clone()
+        })
+    }
+
+    pub(crate) fn has_account_of(&self, other: &Self) -> bool {
+        self.account == other.account
+    }
+
+    /// The same connection, which writes only while `fence` is open.
+    pub(crate) fn fenced(self, fence: Option<Fence>) -> Self {
+        Self { fence, ..self }
+    }
+
+    pub(crate) fn fence(&self) -> Option<Fence> {
+        self.fence.clone()
+    }
+
+    /// Until when it may write, if it may now.
+    pub(crate) fn write_deadline(&self) -> Result<Option<Instant>, Error> {
+        self.fence.as_ref().map(Fence::deadline).transpose()
     }
 
     /// The API server's host and port.
     pub fn server(&self) -> &str {
-        &self.0.server
+        &self.shared.server
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn namespace(&self) -> &str {
-        self.0.transport.default_namespace()
+        self.shared.transport.default_namespace()
     }
 
     /// The API server's version, which shows that it answers and accepts the credentials.
@@ -88,13 +117,14 @@ impl Client {
 
     /// Names this cluster's objects of a kind, in all of its versions.
     pub(crate) fn topic(&self, kind: &Kind) -> Topic {
-        Topic(fingerprint((self.0.id, kind.group(), &kind.kind)))
+        Topic(fingerprint((self.shared.id, kind.group(), &kind.kind)))
     }
 
     /// How the cluster serves a kind.
     pub(crate) async fn resolve(&self, kind: &Kind) -> Result<Arc<Resource>, Error> {
         kind.check().map_err(Error::bad_request)?;
-        let found = self.0.discovery.find(self, &kind.api_version, |resource| resource.kind.kind == kind.kind).await?;
+        let found =
+            self.shared.discovery.find(self, &kind.api_version, |resource| resource.kind.kind == kind.kind).await?;
         found.ok_or_else(|| Error::not_served(kind))
     }
 
@@ -102,13 +132,18 @@ impl Client {
     pub(crate) async fn resolve_plural(&self, api_version: &str, plural: &str) -> Result<Arc<Resource>, Error> {
         let named = Kind::new(api_version, plural);
         named.check().map_err(Error::bad_request)?;
-        let found = self.0.discovery.find(self, api_version, |resource| resource.plural == plural).await?;
+        let found = self.shared.discovery.find(self, api_version, |resource| resource.plural == plural).await?;
         found.ok_or_else(|| Error::not_served(&named))
+    }
+
+    /// All that the cluster serves in an API group, in any version.
+    pub(crate) async fn resources_in(&self, group: &str) -> Result<Vec<Arc<Resource>>, Error> {
+        super::discovery::fetch_group(self, group).await
     }
 
     /// Makes the next [`Self::resolve`] ask again, after a sign that its last answer is out of date.
     pub(crate) fn rediscover(&self, kind: &Kind) {
-        self.0.discovery.forget(&kind.api_version);
+        self.shared.discovery.forget(&kind.api_version);
     }
 
     /// Like [`Self::send`], but notices when the resource itself has gone.
@@ -119,6 +154,26 @@ impl Client {
     pub(crate) async fn send(&self, request: &Request) -> Result<Bytes, Error> {
         let deadline = Instant::now() + DEADLINE;
         self.collect(self.open(request, deadline).await?.into_body(), deadline).await
+    }
+
+    /// The error quotes nothing of the reply, which may be a Secret.
+    pub(crate) async fn send_for_json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        serde_json::from_slice(&self.send(request).await?)
+            .map_err(|_| Error::unanswered(format_args!("{} sent a malformed reply", self.server())))
+    }
+
+    /// One object, if it exists.
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        let request = Request::to(&*self.resolve(kind).await?, Some(namespace), Some(name), None)?;
+        match self.send_for_json(&request).await {
+            Err(error) if error.code == 404 => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Starts a request whose reply is passed on as it comes. Only the reply's head has a deadline.
@@ -170,15 +225,29 @@ impl Client {
         })
     }
 
+    /// Every page of a list.
+    pub(crate) async fn list_all(&self, resource: &Resource, request: &Request) -> Result<Vec<Object>, Error> {
+        let (mut objects, mut next, mut limit) = (Vec::new(), None, PAGE_SIZE);
+        loop {
+            let page = self.list(resource, &request.clone().param_if("continue", next), &mut limit).await?;
+            objects.extend(page.items);
+            next = page.next;
+            if next.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
     async fn open(&self, request: &Request, deadline: Instant) -> Result<Response<Body>, Error> {
         let mut retries = 0;
         loop {
-            let sent = timeout_at(deadline, self.0.transport.send(request.to_http()?)).await;
-            let status = sent.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
-            RequestCounts::global().record(&self.0.host_label, &request.method, status);
-            let response = sent
-                .map_err(|_| self.unreachable("timed out"))?
-                .map_err(|error| self.unreachable(anyhow::Error::new(error).root_cause()))?;
+            let mut message = request.to_http()?;
+            message.headers_mut().extend(self.account.clone().map(|user| (IMPERSONATE_USER, user)));
+            let sent = timeout_at(deadline, self.transmit(message, request.is_write())).await;
+            let sent = sent.unwrap_or_else(|_| Err(self.unreachable("timed out")));
+            let status = sent.as_ref().ok().map(Response::status);
+            RequestCounts::global().record(&self.shared.host_label, &request.method, status);
+            let response = sent?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response);
@@ -195,6 +264,21 @@ impl Client {
             }
             retries += 1;
         }
+    }
+
+    /// A write that is still waiting for a connection when the fence closes must not go out later.
+    async fn transmit(&self, message: http::Request<Body>, is_write: bool) -> Result<Response<Body>, Error> {
+        let mut sending = std::pin::pin!(self.shared.transport.send(message));
+        let mut deadline = if is_write { self.write_deadline()? } else { None };
+        let sent = loop {
+            let Some(until) = deadline else { break sending.await };
+            tokio::select! {
+                biased;
+                () = sleep_until(until) => deadline = self.write_deadline().map_err(Error::unanswered)?,
+                sent = &mut sending => break sent,
+            }
+        };
+        sent.map_err(|error| self.unreachable(anyhow::Error::new(error).root_cause()))
     }
 
     async fn collect(&self, body: Body, deadline: Instant) -> Result<Bytes, Error> {
@@ -226,7 +310,7 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Client").field(&self.0.server).finish()
+        f.debug_tuple("Client").field(&self.shared.server).finish()
     }
 }
 

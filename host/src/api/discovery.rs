@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -58,8 +58,9 @@ impl Resource {
         name: Option<&'a str>,
     ) -> Access<'a> {
         let Self { kind, plural, .. } = self;
-        let namespace = self.scope(namespace);
-        Access { cluster, verb, group: kind.group(), kind: &kind.kind, plural, subresource: None, namespace, name }
+        let (namespace, is_namespaced) = (self.scope(namespace), self.namespaced);
+        let (group, kind) = (kind.group(), &kind.kind);
+        Access { cluster, verb, group, kind, plural, subresource: None, is_namespaced, namespace, name }
     }
 
     /// One bad object must not cost a list or a watch all the others.
@@ -120,6 +121,25 @@ impl Discovery {
     pub fn forget(&self, api_version: &str) {
         self.api_versions.lock().remove(api_version);
     }
+}
+
+pub(super) async fn fetch_group(client: &Client, group: &str) -> Result<Vec<Arc<Resource>>, Error> {
+    let is_valid = |api_version: &str| Kind::new(api_version, "Any").check().is_ok();
+    if group.is_empty() {
+        return fetch(client, "v1").await;
+    }
+    if !is_valid(&format!("{group}/v1")) {
+        return Ok(Vec::new());
+    }
+    let versions = match client.send_for_json::<APIGroup>(&Request::get(format!("/apis/{group}"))).await {
+        Err(error) if error.code == 404 => Vec::new(),
+        found => found?.versions,
+    };
+    let mut resources = Vec::new();
+    for version in versions.iter().filter(|version| is_valid(&version.group_version)) {
+        resources.extend(fetch(client, &version.group_version).await?);
+    }
+    Ok(resources)
 }
 
 async fn fetch(client: &Client, api_version: &str) -> Result<Vec<Arc<Resource>>, Error> {

@@ -3,13 +3,16 @@
 mod client;
 mod discovery;
 mod error;
+mod fence;
 mod kubeconfig;
 mod request;
+mod review;
 mod untrusted;
 
 pub use client::Client;
-pub(crate) use client::Topic;
+pub(crate) use client::{PAGE_SIZE, Topic};
 pub(crate) use discovery::Resource;
 pub(crate) use error::Error;
+pub(crate) use fence::Fence;
 pub(crate) use request::{PatchType, Request};
 pub(crate) use untrusted::UntrustedKubeconfig;

@@ -29,14 +29,32 @@ pub(crate) struct Request {
     accept: HeaderValue,
     content_type: HeaderValue,
     body: Bytes,
+    /// A POST that stores nothing.
+    is_review: bool,
 }
 
 impl Request {
     /// A GET of a path that the host itself spelled.
     pub fn get(path: impl Into<String>) -> Self {
-        let (query, body) = Default::default();
+        let (query, body, is_review) = Default::default();
         let json = HeaderValue::from_static("application/json");
-        Self { method: Method::GET, path: path.into(), query, accept: json.clone(), content_type: json, body }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            query,
+            accept: json.clone(),
+            content_type: json,
+            body,
+            is_review,
+        }
+    }
+
+    pub(super) fn review(path: String, body: String) -> Self {
+        Self { is_review: true, ..Self::get(path).with_body(Method::POST, body) }
+    }
+
+    pub(super) fn is_write(&self) -> bool {
+        self.method != Method::GET && !self.is_review
     }
 
     /// A GET of a collection, an object or a subresource.

@@ -63,6 +63,11 @@ impl UntrustedKubeconfig {
         Ok(Self { config, url, server })
     }
 
+    /// A client for a server that the operator has named.
+    pub fn into_client(self) -> Result<Client> {
+        Client::new(self.config)
+    }
+
     /// A client that dials only `address`, whatever the server's name resolves to later.
     pub fn pinned_to(self, address: SocketAddr) -> Result<Client> {
         let Self { mut config, url, server } = self;

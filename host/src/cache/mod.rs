@@ -12,27 +12,47 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use watch::Feed;
 pub(crate) use watch::{Health, Scope, Subscription, Watch};
 pub(crate) use writes::{Target, Writes};
 
-use crate::api::{Client, Topic};
+use crate::{
+    api::{Client, Topic},
+    telemetry::{Measure, Sampled, Samples},
+};
 
-/// All running watches. Whoever asks for the same scope through the same client shares one.
+/// All shared watches: one for each scope and kubeconfig, whichever account a client impersonates.
 #[derive(Default)]
 pub(crate) struct Cache {
-    watches: Mutex<HashMap<(Topic, Scope), Weak<Watch>>>,
+    feeds: Mutex<HashMap<(Topic, Scope), Weak<Feed>>>,
 }
 
 impl Cache {
-    /// Joins or starts a watch. It ends when the last holder drops it.
+    /// Joins or starts a watch, which ends when the last holder drops it. It may run as any of
+    /// them, so the caller must know that `client` has the right to it.
     pub fn watch(&self, client: &Client, scope: Scope) -> Arc<Watch> {
-        let mut watches = self.watches.lock();
-        watches.retain(|_, watch| watch.strong_count() > 0);
-        let slot = watches.entry((client.topic(&scope.kind), scope.clone())).or_default();
-        slot.upgrade().unwrap_or_else(|| {
-            let watch = Watch::start(client.clone(), scope, reflector::run);
-            *slot = Arc::downgrade(&watch);
-            watch
-        })
+        let mut feeds = self.feeds.lock();
+        feeds.retain(|_, feed| feed.strong_count() > 0);
+        let slot = feeds.entry((client.topic(&scope.kind), scope.clone())).or_default();
+        let watch = slot.upgrade().map_or_else(|| Watch::unshared(client, scope), |feed| Watch::join(client, feed));
+        *slot = Arc::downgrade(&watch.feed);
+        watch
+    }
+}
+
+impl Watch {
+    /// A watch that only ever runs as `client`.
+    pub fn unshared(client: &Client, scope: Scope) -> Arc<Self> {
+        Self::start(client, scope, reflector::run)
+    }
+}
+
+impl Sampled for Cache {
+    fn sample(&self, samples: &mut Samples) {
+        for feed in self.feeds.lock().values().filter_map(Weak::upgrade) {
+            let labels = [("kind", feed.shared.scope.kind.kind.as_str())];
+            samples.add(Measure::Watches, &labels, 1);
+            samples.add(Measure::CachedObjects, &labels, feed.shared.store.read().len() as u64);
+        }
     }
 }

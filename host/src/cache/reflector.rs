@@ -15,12 +15,11 @@ use super::{
     watch::{Health, Served, Shared},
 };
 use crate::{
-    api::{Error, Request},
+    api::{Client, Error, PAGE_SIZE, Request},
     model::Query,
     pace::Backoff,
 };
 
-const PAGE_SIZE: usize = 500;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
 /// Asking discovery is cheap, and someone is probably waiting for the CRD to be noticed.
 const LONGEST_WAIT_FOR_KIND: Duration = Duration::from_secs(5);
@@ -38,17 +37,28 @@ struct Position {
 pub(super) async fn run(watch: Arc<Shared>) {
     let mut position = None;
     let mut failures = 0;
+    let mut holders = watch.holders.subscribe();
+    // The holders that were turned away since the watch last worked.
+    let mut refused: Vec<Client> = Vec::new();
     loop {
-        let result = match &mut position {
-            None => match list(&watch).await {
-                Ok(listed) => {
-                    position = Some(listed);
-                    continue;
-                }
-                Err(error) => Err(error),
-            },
-            Some(position) => follow(&watch, position, &mut failures).await,
+        let Ok(client) = holders.wait_for(|all| !all.is_empty()).await.map(|all| all[0].clone()) else { return };
+        let work = async {
+            let position = match &mut position {
+                Some(position) => position,
+                none => none.insert(list(&watch, &client).await?),
+            };
+            follow(&watch, &client, position, &mut failures).await
         };
+        let result = tokio::select! {
+            result = work => result,
+            // No request is made in the name of a plugin that has left.
+            _ = holders.wait_for(|all| !all.iter().any(|holder| holder.has_account_of(&client))) => continue,
+        };
+        let is_refused = result.as_ref().is_err_and(|error| error.code == 403);
+        if is_refused && pass_on(&watch, client.clone(), &mut refused) {
+            continue;
+        }
+        refused.clear();
 
         let mut delay = RETRY.jittered(failures);
         match result {
@@ -57,7 +67,7 @@ pub(super) async fn run(watch: Arc<Shared>) {
             Err(error) if error.needs_relist() => {
                 position = None;
                 // The gap may be a CRD that was replaced by one of another scope.
-                watch.client.rediscover(&watch.scope.kind);
+                client.rediscover(&watch.scope.kind);
                 watch.health.send_replace(Health::Listing);
             }
             Err(error) => {
@@ -72,12 +82,26 @@ pub(super) async fn run(watch: Arc<Shared>) {
             }
         }
         failures = failures.saturating_add(1);
-        sleep(delay).await;
+        holders.mark_unchanged();
+        tokio::select! {
+            () = sleep(delay) => {}
+            _ = holders.changed(), if is_refused => {}
+        }
     }
 }
 
-async fn list(watch: &Shared) -> Result<Position, Error> {
-    let resource = watch.client.resolve(&watch.scope.kind).await?;
+/// Moves the watch on from a holder that was refused. False if all have been.
+fn pass_on(watch: &Shared, client: Client, refused: &mut Vec<Client>) -> bool {
+    refused.push(client);
+    let is_refused = |holder: &Client| refused.iter().any(|other| other.has_account_of(holder));
+    watch.holders.send_if_modified(|holders| {
+        holders.sort_by_key(is_refused);
+        holders.first().is_some_and(|next| !is_refused(next))
+    })
+}
+
+async fn list(watch: &Shared, client: &Client) -> Result<Position, Error> {
+    let resource = client.resolve(&watch.scope.kind).await?;
     let namespace = resource.scope(watch.scope.query.namespace.as_deref()).map(str::to_owned);
     let query = Query { namespace, ..watch.scope.query.clone() };
     let first = Request::select(&resource, &query)?.metadata_list_only(watch.scope.metadata_only);
@@ -86,7 +110,7 @@ async fn list(watch: &Shared) -> Result<Position, Error> {
     let mut listed = BTreeMap::new();
     let (mut next, mut limit) = (None, PAGE_SIZE);
     let version = loop {
-        let page = watch.client.list(&resource, &first.clone().param_if("continue", next), &mut limit).await?;
+        let page = client.list(&resource, &first.clone().param_if("continue", next), &mut limit).await?;
         let store = watch.store.read();
         for object in page.items {
             // Reusing what is unchanged keeps a relist from holding two copies of everything.
@@ -111,14 +135,14 @@ async fn list(watch: &Shared) -> Result<Position, Error> {
 }
 
 /// Follows one watch request to its end.
-async fn follow(watch: &Shared, position: &mut Position, failures: &mut u32) -> Result<(), Error> {
+async fn follow(watch: &Shared, client: &Client, position: &mut Position, failures: &mut u32) -> Result<(), Error> {
     let request = Request::select(&position.served.resource, &position.served.query)?
         .metadata_only(watch.scope.metadata_only)
         .param("watch", true)
         .param("allowWatchBookmarks", true)
         .param("resourceVersion", &position.version)
         .param("timeoutSeconds", fastrand::u32(1800..3600));
-    let mut body = watch.client.stream(&position.served.resource, &request).await?;
+    let mut body = client.stream(&position.served.resource, &request).await?;
     // Not after the list: with the right to list but not to watch, the store would never change.
     watch.health.send_replace(Health::Synced);
 

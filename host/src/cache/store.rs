@@ -26,6 +26,10 @@ pub(super) struct Store {
 }
 
 impl Store {
+    pub fn len(&self) -> usize {
+        self.objects.len()
+    }
+
     pub fn get(&self, key: &Key) -> Option<&Arc<Object>> {
         self.objects.get(key)
     }

@@ -29,15 +29,23 @@ pub(crate) enum Health {
     Failing(api::Error),
 }
 
-/// A running watch.
+/// One holder's share of a running watch.
 pub(crate) struct Watch {
+    pub(super) client: Client,
     pub(super) shared: Arc<Shared>,
+    pub(super) feed: Arc<Feed>,
+}
+
+/// Keeps the reflector running.
+pub(super) struct Feed {
+    pub shared: Arc<Shared>,
     _reflector: AbortOnDropHandle<()>,
 }
 
 /// What the reflector writes and everyone else reads.
 pub(super) struct Shared {
-    pub client: Client,
+    /// The client of each holder. The watch runs as the first.
+    pub holders: watch::Sender<Vec<Client>>,
     pub scope: Scope,
     pub store: RwLock<Store>,
     /// Of the last list; none while the cluster does not serve the kind.
@@ -69,14 +77,21 @@ impl Shared {
 }
 
 impl Watch {
-    pub(super) fn start<F>(client: Client, scope: Scope, reflector: impl FnOnce(Arc<Shared>) -> F) -> Arc<Self>
+    pub(super) fn start<F>(client: &Client, scope: Scope, reflector: impl FnOnce(Arc<Shared>) -> F) -> Arc<Self>
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let (store, served, progress, subscribers) = Default::default();
         let health = watch::Sender::new(Health::Listing);
-        let shared = Arc::new(Shared { client, scope, store, served, health, progress, subscribers });
-        Arc::new(Self { _reflector: AbortOnDropHandle::new(tokio::spawn(reflector(shared.clone()))), shared })
+        let holders = watch::Sender::new(Vec::new());
+        let shared = Arc::new(Shared { holders, scope, store, served, health, progress, subscribers });
+        let reflector = AbortOnDropHandle::new(tokio::spawn(reflector(shared.clone())));
+        Self::join(client, Arc::new(Feed { shared, _reflector: reflector }))
+    }
+
+    pub(super) fn join(client: &Client, feed: Arc<Feed>) -> Arc<Self> {
+        feed.shared.holders.send_modify(|holders| holders.push(client.clone()));
+        Arc::new(Self { client: client.clone(), shared: feed.shared.clone(), feed })
     }
 
     pub fn scope(&self) -> &Scope {
@@ -84,7 +99,7 @@ impl Watch {
     }
 
     pub fn topic(&self) -> Topic {
-        self.shared.client.topic(&self.scope().kind)
+        self.client.topic(&self.scope().kind)
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -108,9 +123,9 @@ impl Watch {
         self.shared.store.read().select(&Query::default())
     }
 
-    /// Whether the store has this key, believable or not.
-    pub fn holds(&self, key: &Key) -> bool {
-        self.shared.store.read().get(key).is_some()
+    /// What the store has for this key, believable or not.
+    pub fn peek(&self, key: &Key) -> Option<Arc<Object>> {
+        self.shared.store.read().get(key).cloned()
     }
 
     /// Whether [`Self::get`] might have an answer for this key.
@@ -139,6 +154,16 @@ impl Watch {
     fn synced(&self) -> Option<Arc<Served>> {
         let synced = matches!(*self.shared.health.borrow(), Health::Synced);
         synced.then(|| self.shared.served.read().clone())?
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.shared.holders.send_modify(|holders| {
+            if let Some(position) = holders.iter().rposition(|holder| holder.has_account_of(&self.client)) {
+                holders.remove(position);
+            }
+        });
     }
 }
 

@@ -156,8 +156,7 @@ impl Writes {
             marks.unversioned.iter().find(|mark| mark.at <= cutoff)?;
         }
         let request = Request::select(&served.resource, &served.query).ok()?.metadata_list_only(true);
-        let version: u64 =
-            watch.shared.client.list(&served.resource, &request, &mut 1).await.ok()?.version.parse().ok()?;
+        let version: u64 = watch.client.list(&served.resource, &request, &mut 1).await.ok()?.version.parse().ok()?;
         let mut topics = self.topics.lock();
         let marks = topics.get_mut(&topic)?;
         let settled = marks.unversioned.extract_if(.., |mark| mark.at <= cutoff);
@@ -216,7 +215,7 @@ mod tests {
     fn watch() -> Arc<Watch> {
         let client = Client::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
         let scope = Scope { kind: Kind::new("v1", "ConfigMap"), query: Query::default(), metadata_only: false };
-        Watch::start(client, scope, |_| std::future::pending())
+        Watch::start(&client, scope, |_| std::future::pending())
     }
 
     fn object(name: &str, version: u64) -> Arc<Object> {

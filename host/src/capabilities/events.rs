@@ -12,12 +12,13 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{Call, Context, clip};
+use super::{Call, clip};
 use crate::{
     api::{Client, Error, PatchType, Request, Resource},
     interface::Verb,
     model::Kind,
     pace::{Allowance, Rate},
+    telemetry::PluginLog,
 };
 
 const BACKLOG: usize = 1000;
@@ -96,38 +97,34 @@ fn events() -> Resource {
     Resource { kind, plural, namespaced: true, verbs: Vec::new(), subresources: Vec::new() }
 }
 
+/// What an Event says.
+#[derive(Clone, Copy)]
+pub(crate) struct Report<'a> {
+    /// The object, or at least its type and metadata, as JSON.
+    pub regarding: &'a [u8],
+    pub severity: Severity,
+    pub reason: &'a str,
+    pub note: &'a str,
+}
+
 impl Call {
     /// An Event that cannot be recorded is logged and dropped: it is no reason to fail a reconcile.
     pub fn event(&self, regarding: &[u8], severity: Severity, reason: &str, note: &str) -> Result<(), Error> {
         self.context()?;
-        let context = self.context_for_writing().map_err(|refusal| refusal.message);
-        if let Err(problem) = context.and_then(|context| context.record(regarding, severity, reason, note)) {
+        let record = || {
+            let context = self.context_for_writing().map_err(|refusal| refusal.message)?;
+            let occurrence = context.belongings.recorder.prepare(Report { regarding, severity, reason, note })?;
+            let events = events();
+            for verb in [Verb::Create, Verb::Patch] {
+                let access = events.access(None, verb, Some(occurrence.regarding.event_namespace()), None);
+                context.authorize(&access).map_err(|refusal| refusal.message)?;
+            }
+            context.belongings.recorder.enqueue(&context.home, occurrence)
+        };
+        if let Err(problem) = record() {
             self.log.warn(&format!("dropped an Event: {problem}"));
         }
         Ok(())
-    }
-}
-
-impl Context {
-    fn record(&self, regarding: &[u8], severity: Severity, reason: &str, note: &str) -> Result<(), String> {
-        let regarding = Reference::to(regarding).ok_or("its object needs apiVersion, kind and metadata.name")?;
-        if reason.is_empty() {
-            return Err("its reason is empty".into());
-        }
-        let events = events();
-        for verb in [Verb::Create, Verb::Patch] {
-            let access = events.access(None, verb, Some(regarding.event_namespace()), None);
-            self.authorize(&access).map_err(|refusal| refusal.message)?;
-        }
-        let occurrence = Occurrence {
-            regarding,
-            severity,
-            reason: clip(reason, MAX_REASON_BYTES),
-            note: clip(note, MAX_NOTE_BYTES),
-        };
-        let reporter = Reporter { client: self.home.clone(), plugin: self.plugin.as_str().into() };
-        let queued = self.belongings.recorder.messages.try_send(Message::Record(reporter, Box::new(occurrence)));
-        queued.map_err(|_| format!("{BACKLOG} are already waiting to be sent"))
     }
 }
 
@@ -144,15 +141,41 @@ enum Message {
 
 /// Sends one plugin's Events.
 pub(crate) struct Recorder {
+    plugin: Arc<str>,
+    log: Arc<PluginLog>,
     messages: mpsc::Sender<Message>,
     _sender: AbortOnDropHandle<()>,
 }
 
 impl Recorder {
-    pub(super) fn start() -> Self {
+    /// `log` knows which secrets to leave out.
+    pub fn start(plugin: &str, log: Arc<PluginLog>) -> Self {
         let (messages, received) = mpsc::channel(BACKLOG);
         let sender = Sender { series: HashMap::new(), allowance: Allowance(Instant::now()) };
-        Self { messages, _sender: AbortOnDropHandle::new(tokio::spawn(sender.run(received).in_current_span())) }
+        let sender = AbortOnDropHandle::new(tokio::spawn(sender.run(received).in_current_span()));
+        Self { plugin: plugin.into(), log, messages, _sender: sender }
+    }
+
+    /// Records an Event of the host's own, which no manifest has to allow.
+    pub fn record(&self, client: &Client, report: Report) {
+        if let Err(problem) = self.prepare(report).and_then(|occurrence| self.enqueue(client, occurrence)) {
+            tracing::debug!("dropped an Event: {problem}");
+        }
+    }
+
+    fn prepare(&self, Report { regarding, severity, reason, note }: Report) -> Result<Occurrence, String> {
+        let regarding = Reference::to(regarding).ok_or("its object needs apiVersion, kind and metadata.name")?;
+        if reason.is_empty() {
+            return Err("its reason is empty".into());
+        }
+        let text = |text, limit| clip(&self.log.redact(&clip(text, limit)), limit);
+        Ok(Occurrence { regarding, severity, reason: text(reason, MAX_REASON_BYTES), note: text(note, MAX_NOTE_BYTES) })
+    }
+
+    fn enqueue(&self, client: &Client, occurrence: Occurrence) -> Result<(), String> {
+        let reporter = Reporter { client: client.clone(), plugin: self.plugin.clone() };
+        let queued = self.messages.try_send(Message::Record(reporter, Box::new(occurrence)));
+        queued.map_err(|_| format!("{BACKLOG} are already waiting to be sent"))
     }
 
     /// Waits until everything recorded so far has been sent.

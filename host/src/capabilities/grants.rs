@@ -1,13 +1,16 @@
 //! What the operator lets a plugin have.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{NetworkGrant, charts};
+use super::{NetworkGrant, charts, limits::LimitGrants};
 use crate::{
     api::Client,
-    interface::{Capabilities, ChartRepo},
+    interface::{Access, ChartRepo, Manifest},
 };
 
 /// What the operator allows. A plugin gets only what its manifest also requests.
@@ -22,25 +25,85 @@ pub struct Grants {
     pub charts: Vec<ChartRepo>,
     /// The program that installs charts. Default: `helm` on `PATH`.
     pub helm: Option<PathBuf>,
+    /// Whom the plugin acts as in the home cluster. Default: the host's own user.
+    pub(crate) account: Option<Account>,
+    pub(crate) confinement: Confinement,
+    /// Default: whatever the manifest asks for.
+    pub(crate) limits: Option<LimitGrants>,
+}
+
+/// A ServiceAccount that the host impersonates.
+#[derive(Clone, Debug)]
+pub(crate) struct Account {
+    pub namespace: String,
+    pub name: String,
+    /// Whether it may lack rights that the manifest lists and no watch needs.
+    pub may_lack_rights: bool,
+}
+
+impl Account {
+    pub fn username(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
+}
+
+/// The only namespaces of the home cluster that a plugin may touch, if there are such. Objects
+/// that have no namespace it may then only read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Confinement(pub Option<BTreeSet<String>>);
+
+impl Confinement {
+    /// The namespaces that stand for "all" in a cluster, if the plugin is confined there.
+    pub fn within(&self, cluster: Option<&str>) -> Option<&BTreeSet<String>> {
+        self.0.as_ref().filter(|_| cluster.is_none())
+    }
+
+    pub fn allows(&self, access: &Access) -> bool {
+        self.within(access.cluster).is_none_or(|allowed| match access.namespace {
+            Some(namespace) => allowed.contains(namespace),
+            None => !access.is_namespaced && access.verb.only_reads(),
+        })
+    }
+
+    pub fn check(&self, manifest: &Manifest) -> Result<()> {
+        let of_rules = manifest.rules.iter().map(|rule| (&rule.cluster, &rule.namespace));
+        for (cluster, namespace) in of_rules.chain(manifest.watches().map(|watch| (&watch.cluster, &watch.namespace))) {
+            if let Some((allowed, namespace)) = self.within(cluster.as_deref()).zip(namespace.as_ref()) {
+                ensure!(
+                    allowed.contains(namespace),
+                    "it needs the namespace {namespace:?}, and is confined to others; add that one to spec.namespaces"
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Grants {
     /// These grants as one revision holds them, or an error for a request that they don't meet.
-    pub(crate) async fn fit(&self, requested: &Capabilities) -> Result<Self> {
+    /// The manifest is given the limits that will apply.
+    pub(crate) async fn fit(&self, manifest: &mut Manifest) -> Result<Self> {
+        self.confinement.check(manifest)?;
+        self.limits.as_ref().map_or(Ok(()), |limits| limits.apply(manifest))?;
+        let requested = &manifest.capabilities;
         if let Some(name) = requested.clusters.iter().find(|name| !self.clusters.contains_key(*name)) {
-            bail!("it needs the cluster {name:?}, which is not granted; pass --cluster {name}=KUBECONFIG");
+            let fix = self.fix(&format!("--cluster {name}=KUBECONFIG"), "clusters");
+            bail!("it needs the cluster {name:?}, which is not granted; {fix}");
         }
         if let Some(origin) =
             requested.network.iter().find(|origin| !self.network.iter().any(|grant| grant.may_reach(origin)))
         {
-            bail!("it needs to reach {origin}, which is not granted; pass --allow-network {origin}");
+            let fix = self.fix(&format!("--allow-network {origin}"), "network");
+            bail!("it needs to reach {origin}, which is not granted; {fix}");
         }
         ensure!(
             !requested.connect || !self.network.is_empty(),
-            "it connects to other clusters, and has no network grant; pass --allow-network with their addresses"
+            "it connects to other clusters, and has no network grant; {}",
+            self.fix("--allow-network with their addresses", "network")
         );
         if let Some(repo) = requested.charts.iter().find(|repo| !self.charts.iter().any(|grant| grant.includes(repo))) {
-            bail!("it needs the chart repository {repo}, which is not granted; pass --allow-chart {repo}");
+            let fix = self.fix(&format!("--allow-chart {repo}"), "charts");
+            bail!("it needs the chart repository {repo}, which is not granted; {fix}");
         }
 
         let mut fitted = self.clone();
@@ -49,5 +112,10 @@ impl Grants {
             fitted.helm = Some(charts::find_helm(self.helm.as_deref()).await?);
         }
         Ok(fitted)
+    }
+
+    /// How to grant something: with a flag, or in the Plugin object that an account comes from.
+    pub(crate) fn fix(&self, flag: &str, field: &str) -> String {
+        if self.account.is_some() { format!("add it to spec.grants.{field}") } else { format!("pass {flag}") }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn write(&self, level: Level, message: &str, fields: &[(String, String)]) {
-        if level > tracing::level_filters::LevelFilter::current() {
+        if level >= Level::DEBUG && !tracing::enabled!(Level::DEBUG) {
             return;
         }
         match self.lines.fetch_add(1, Ordering::Relaxed) {

@@ -5,18 +5,23 @@ mod events;
 mod grants;
 mod keys;
 mod kube;
+mod limits;
 mod log;
 mod network;
+mod rights;
 mod state;
 
 use std::sync::Arc;
 
-pub(crate) use events::{Recorder, Severity};
+pub(crate) use events::{Recorder, Report, Severity};
 pub use grants::Grants;
+pub(crate) use grants::{Account, Confinement};
 pub use kube::Cluster;
+pub(crate) use limits::LimitGrants;
 pub(crate) use log::{Log, clip};
 pub use network::NetworkGrant;
 pub(crate) use network::{HttpError, Timeouts};
+pub(crate) use rights::{Catalog, Listing, Right};
 pub(crate) use state::State;
 
 use crate::{
@@ -25,7 +30,7 @@ use crate::{
     interface::Manifest,
     queue::MAX_CHANGES,
     route::Tracker,
-    telemetry::DeclaredMetric,
+    telemetry::{DeclaredMetric, PluginLog},
 };
 
 /// What a plugin keeps across its revisions.
@@ -37,11 +42,11 @@ pub(crate) struct Belongings {
 }
 
 impl Belongings {
-    pub fn new() -> Self {
+    pub fn new(plugin: &str, log: Arc<PluginLog>) -> Self {
         Self {
             state: State::default(),
             writes: Writes::default(),
-            recorder: Recorder::start(),
+            recorder: Recorder::start(plugin, log),
             lookups: Default::default(),
         }
     }

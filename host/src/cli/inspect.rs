@@ -1,9 +1,6 @@
 //! `kubegraft inspect`.
 
-use std::{
-    io::{ErrorKind, Write},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
@@ -12,7 +9,7 @@ use serde_json::json;
 use super::{
     SandboxFlags,
     module::{Named, RegistryFlags, load},
-    prompt,
+    print, prompt,
 };
 use crate::source::read_config;
 
@@ -70,11 +67,4 @@ impl Inspect {
         let hint = if needs_config { " without --config FILE" } else { "" };
         described.map(drop).with_context(|| format!("cannot tell what {} asks for{hint}", self.plugin))
     }
-}
-
-/// A reader that stops early, as `head` does, is no error.
-fn print(text: &str) -> std::io::Result<()> {
-    std::io::stdout()
-        .write_all(text.as_bytes())
-        .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }

@@ -2,20 +2,32 @@
 
 mod dev;
 mod inspect;
+mod manifests;
 mod module;
 mod process;
 mod prompt;
 mod push;
+mod release;
 mod run;
+mod serve;
+mod status;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{ErrorKind, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::{
+    api::Client,
     sandbox::{Sandbox, SandboxOptions},
     telemetry::printable,
 };
+
+/// Where the chart is installed, unless the operator chooses otherwise.
+const HOST_NAMESPACE: &str = "kubegraft-system";
 
 /// Runs Kubernetes controllers as sandboxed WebAssembly plugins, and swaps them live.
 #[derive(Parser)]
@@ -35,6 +47,16 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Upload a plugin to an OCI registry
     Push(push::Push),
+    /// Print a plugin's CRDs, account, RBAC, module and Plugin, to review and apply
+    Manifests(manifests::Manifests),
+    /// Print the Plugin CRD
+    Crd,
+    /// Run the Plugin objects of a namespace, as the Deployment does
+    Serve(serve::Serve),
+    /// Show what each Plugin is doing, and what holds it up
+    Status(status::Status),
+    /// Take a Plugin's finalizers off all objects, without its clean-up
+    Release(release::Release),
 }
 
 /// Runs the `kubegraft` command with the process's arguments.
@@ -47,6 +69,11 @@ pub fn main() -> ExitCode {
                 Command::Dev(dev) => dev.execute().await,
                 Command::Inspect(inspect) => inspect.execute().await,
                 Command::Push(push) => push.execute().await,
+                Command::Manifests(manifests) => manifests.execute().await,
+                Command::Crd => Ok(print(crate::operator::CRD)?),
+                Command::Serve(serve) => serve.execute().await,
+                Command::Status(status) => status.execute().await,
+                Command::Release(release) => release.execute().await,
             }
         });
         // A compilation can't be cancelled, and is no reason to linger.
@@ -62,17 +89,44 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// A reader that stops early, as `head` does, is no error.
+fn print(text: &str) -> std::io::Result<()> {
+    std::io::stdout()
+        .write_all(text.as_bytes())
+        .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// The flags of every command that needs a cluster.
+#[derive(Args)]
+struct ClusterFlags {
+    /// The home cluster [default: $KUBECONFIG, then ~/.kube/config, then the pod's account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ClusterFlags {
+    async fn connect(&self) -> anyhow::Result<Client> {
+        Client::from_kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+}
+
 /// The flags of every command that loads a plugin.
 #[derive(Args)]
 struct SandboxFlags {
-    /// Where to keep compiled code [default: kubegraft in the user's cache folder]
+    /// Where to keep modules and compiled code [default: kubegraft in the user's cache folder]
     #[arg(long, value_name = "DIR", env = "KUBEGRAFT_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
 }
 
 impl SandboxFlags {
+    fn cache_dir(&self) -> Option<PathBuf> {
+        self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("kubegraft")))
+    }
+
     fn start(&self, max_calls: u32) -> anyhow::Result<Sandbox> {
-        let cache_dir = self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("kubegraft")));
-        Sandbox::new(SandboxOptions { cache_dir, max_calls })
+        Sandbox::new(SandboxOptions { cache_dir: self.cache_dir(), max_calls })
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct RegistryFlags {
     pub plain_http: bool,
     /// Certificates in PEM to trust for the registry, beside the system's
     #[arg(long, value_name = "FILE", help_heading = "Registry")]
-    pub ca_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
 }
 
 impl RegistryFlags {

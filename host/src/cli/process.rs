@@ -16,7 +16,7 @@ use crate::{
     interface::Span,
     plugin::Host,
     sandbox::SandboxOptions,
-    telemetry::{self, LogFormat},
+    telemetry::{self, LogFormat, Readiness},
 };
 
 /// What a shell reports for a process that Ctrl-C ended.
@@ -26,16 +26,16 @@ const INTERRUPTED: i32 = 130;
 #[command(next_help_heading = "Host")]
 pub(super) struct ProcessFlags {
     #[command(flatten)]
-    sandbox: SandboxFlags,
+    pub sandbox: SandboxFlags,
     /// How many calls may run at once, over all plugins; one plugin gets at most half
     #[arg(long, value_name = "N", default_value_t = SandboxOptions::default().max_calls, value_parser = clap::value_parser!(u32).range(16..=16384))]
     max_calls: u32,
-    /// Where to serve /metrics, such as :8080; 0 is off
-    #[arg(long, value_name = "ADDRESS", default_value = "0")]
-    metrics_bind_address: String,
-    /// Where to serve /healthz and /readyz, such as :8081; 0 is off
-    #[arg(long, value_name = "ADDRESS", default_value = "0")]
-    health_probe_bind_address: String,
+    /// Where to serve /metrics; 0 is off [default: :8080 for serve, otherwise 0]
+    #[arg(long, value_name = "ADDRESS")]
+    metrics_bind_address: Option<String>,
+    /// Where to serve /healthz and /readyz; 0 is off [default: :8081 for serve, otherwise 0]
+    #[arg(long, value_name = "ADDRESS")]
+    health_probe_bind_address: Option<String>,
     /// How to write the log, which goes to stderr
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -45,6 +45,13 @@ pub(super) struct ProcessFlags {
     /// How long calls in flight have to finish after SIGINT or SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s")]
     shutdown_timeout: Span,
+}
+
+/// Where a command serves metrics and probes unless its flags say otherwise, and when it is ready.
+pub(super) struct Endpoints {
+    pub metrics: &'static str,
+    pub probes: &'static str,
+    pub ready: Readiness,
 }
 
 fn level_parser() -> impl TypedValueParser<Value = tracing::Level> {
@@ -75,17 +82,19 @@ impl ProcessFlags {
     }
 
     /// A host on a cluster that answers, with its endpoints being served.
-    pub async fn host(&self, home: Client) -> Result<Host> {
+    pub async fn host(&self, home: Client, endpoints: Endpoints) -> Result<Host> {
         let version = home.version().await?;
         tracing::info!(server = home.server(), version, "connected");
         let host = Host::new(home, self.sandbox.start(self.max_calls)?);
-        if let Some(listener) = listen(&self.metrics_bind_address, "--metrics-bind-address").await? {
+        let metrics = self.metrics_bind_address.as_deref().unwrap_or(endpoints.metrics);
+        if let Some(listener) = listen(metrics, "--metrics-bind-address").await? {
             tracing::info!(address = %listener.local_addr()?, "serving metrics");
             tokio::spawn(telemetry::serve_metrics(listener, host.metrics()));
         }
-        if let Some(listener) = listen(&self.health_probe_bind_address, "--health-probe-bind-address").await? {
+        let probes = self.health_probe_bind_address.as_deref().unwrap_or(endpoints.probes);
+        if let Some(listener) = listen(probes, "--health-probe-bind-address").await? {
             tracing::info!(address = %listener.local_addr()?, "serving probes");
-            tokio::spawn(telemetry::serve_probes(listener));
+            tokio::spawn(telemetry::serve_probes(listener, endpoints.ready));
         }
         Ok(host)
     }

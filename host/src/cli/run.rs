@@ -6,12 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use super::process::ProcessFlags;
+use super::{
+    ClusterFlags,
+    process::{Endpoints, ProcessFlags},
+};
 use crate::{
     api::Client,
     capabilities::{Grants, NetworkGrant},
     interface::{ChartRepo, document},
     source::{ConfigFiles, LocalPlugins, plugin_name},
+    telemetry::Readiness,
 };
 
 #[derive(Args)]
@@ -19,12 +23,8 @@ pub(super) struct Run {
     /// The plugins, each named after its file. They act as the kubeconfig's user, within their manifests
     #[arg(value_name = "FILE.wasm", required = true)]
     files: Vec<PathBuf>,
-    /// The home cluster [default: $KUBECONFIG, then ~/.kube/config, then the pod's account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    home: ClusterFlags,
     /// Apply the CRDs that the plugins bring before running them
     #[arg(long)]
     install_crds: bool,
@@ -39,7 +39,7 @@ impl Run {
         let stop = self.process.begin()?;
         let prepare = async {
             let plugins = LocalPlugins { install_crds: self.install_crds, ..self.plugins.resolve(self.files).await? };
-            anyhow::Ok((plugins, Client::from_kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await?))
+            anyhow::Ok((plugins, self.home.connect().await?))
         };
         let Some((plugins, home)) = stop.run_until_cancelled(prepare).await.transpose()? else { return Ok(()) };
         run_plugins(plugins, home, &self.process, &stop).await
@@ -52,7 +52,8 @@ pub(super) async fn run_plugins(
     process: &ProcessFlags,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let Some(host) = stop.run_until_cancelled(process.host(home)).await else { return Ok(()) };
+    let endpoints = Endpoints { metrics: "0", probes: "0", ready: Readiness::new(true.into()) };
+    let Some(host) = stop.run_until_cancelled(process.host(home, endpoints)).await else { return Ok(()) };
     plugins.run(host?, stop.cancelled(), process.grace()).await
 }
 
@@ -77,7 +78,7 @@ pub(super) struct PluginFlags {
     helm: Option<PathBuf>,
 }
 
-fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+pub(super) fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     let parts = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
     parts.map(|(name, file)| (name.to_owned(), file.into())).ok_or("write NAME=FILE")
 }

@@ -51,7 +51,7 @@ impl Manifest {
         })
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         ensure!(!self.controllers.is_empty(), "controllers is empty; declare at least one");
         at_most("controllers", self.controllers.len(), MAX_CONTROLLERS)?;
         at_most("watches", self.watches().count(), MAX_WATCHES)?;

@@ -45,6 +45,13 @@ pub(crate) fn from_yaml(text: &[u8]) -> Result<Vec<Value>> {
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 
+/// One document, indented as kubectl does it.
+pub(crate) fn to_yaml(value: &Value) -> Result<String> {
+    // Folded lines would break a search for a value, and gain nothing.
+    let options = serde_saphyr::ser_options! { compact_list_indent: true, folded_wrap_chars: usize::MAX / 2 };
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
+}
+
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes, without the byte order mark.
 fn decode(bytes: &[u8]) -> Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {

@@ -53,6 +53,12 @@ pub enum Verb {
     Any,
 }
 
+impl Verb {
+    pub(crate) fn only_reads(self) -> bool {
+        matches!(self, Self::Get | Self::List | Self::Watch)
+    }
+}
+
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -68,6 +74,7 @@ pub(crate) struct Access<'a> {
     pub kind: &'a str,
     pub plural: &'a str,
     pub subresource: Option<&'a str>,
+    pub is_namespaced: bool,
     /// None for a cluster-scoped kind, and for all namespaces at once.
     pub namespace: Option<&'a str>,
     pub name: Option<&'a str>,
@@ -130,6 +137,7 @@ mod tests {
         kind: "Secret",
         plural: "secrets",
         subresource: None,
+        is_namespaced: true,
         namespace: Some("a"),
         name: Some("token"),
     };

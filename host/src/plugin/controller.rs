@@ -8,10 +8,10 @@ use tracing::Instrument;
 
 use super::running::Slot;
 use crate::{
-    capabilities::{Call, Purpose, clip},
+    capabilities::{Call, Context, Purpose, Report, Severity, clip},
     model::Key,
     queue::{Outcome, Queue, Turn},
-    route::{Inbox, Reads, Tracker},
+    route::{Inbox, Reads, Route, Tracker},
     sandbox::{Failure, Fault, Returned},
     telemetry::{ControllerMetrics, ReconcileResult},
 };
@@ -79,26 +79,36 @@ impl Worker {
     async fn reconcile(&self, key: &Key) -> (Outcome, Vec<u64>) {
         let Some((wired, _pass)) = self.slot.admit().await else { return (Outcome::Done, Vec::new()) };
         // The controller has been swapped out, or its kind has left the cluster.
-        let Some(primary) = wired.primary_of(&self.inbox).filter(|route| route.watch.resource().is_some()) else {
+        let Some(primary) = wired.primary_of(&self.inbox).filter(|route| route.primary.is_served()) else {
+            wired.troubles.succeeded(&self.name, key);
             self.inbox.reads.forget(key);
             return (Outcome::Done, Vec::new());
         };
 
         let started = Instant::now();
-        self.metrics.active_workers.inc();
+        let active = Active::begin(&self.metrics);
         let call = Call::new(wired.context.clone(), Purpose::Reconcile(Tracker::new(self.inbox.clone(), key.clone())));
         let (returned, call) = wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
-        self.metrics.active_workers.dec();
+        drop(active);
         self.metrics.time.observe(started.elapsed().as_secs_f64());
         let changes = call.finish(matches!(returned, Ok(Ok(_))));
         if matches!(returned, Ok(Ok(Outcome::Done))) && primary.has_lost(key) {
             self.inbox.reads.forget(key);
         }
-        (self.report(returned), changes)
+        let is_grave = !matches!(returned, Ok(Err(Failure::Retry(_))));
+        let (outcome, error) = self.report(returned);
+        match error {
+            None => wired.troubles.succeeded(&self.name, key),
+            Some(error) if wired.troubles.failed(&self.name, key, &error, is_grave) => {
+                warn_owner(&wired.context, primary, key, &error);
+            }
+            Some(_) => {}
+        }
+        (outcome, changes)
     }
 
     /// The one place that turns the end of a call into a log line, metrics and the queue's next step.
-    fn report(&self, returned: Returned<Outcome>) -> Outcome {
+    fn report(&self, returned: Returned<Outcome>) -> (Outcome, Option<String>) {
         let (outcome, error) = match &returned {
             Ok(Ok(outcome)) => (*outcome, None),
             Ok(Err(Failure::Retry(error))) => (Outcome::Failed, Some(error_text(error))),
@@ -121,7 +131,7 @@ impl Worker {
             Outcome::Failed | Outcome::Terminal => ReconcileResult::Error,
         };
         self.metrics.results[result as usize].inc();
-        match (error, outcome) {
+        match (&error, outcome) {
             (None, Outcome::RequeueAfter(delay)) => {
                 tracing::debug!(result = result.label(), after = ?delay, "reconciled")
             }
@@ -136,7 +146,36 @@ impl Worker {
                 );
             }
         }
-        outcome
+        (outcome, error)
+    }
+}
+
+/// Counts a worker as active, until its call ends or is cancelled.
+struct Active<'a>(&'a ControllerMetrics);
+
+impl<'a> Active<'a> {
+    fn begin(metrics: &'a ControllerMetrics) -> Self {
+        metrics.active_workers.inc();
+        Self(metrics)
+    }
+}
+
+impl Drop for Active<'_> {
+    fn drop(&mut self) {
+        self.0.active_workers.dec();
+    }
+}
+
+/// Puts a failure where the object's owner, who may not see the host's log, will look.
+fn warn_owner(context: &Context, route: &Route, key: &Key, error: &str) {
+    let is_home = route.watch.topic() == context.home.topic(route.primary.kind());
+    // An Event about a cluster-scoped object goes in `default`, which a confined plugin may lack.
+    let namespace = key.namespace.as_deref().unwrap_or("default");
+    let is_allowed = context.grants.confinement.within(None).is_none_or(|allowed| allowed.contains(namespace));
+    if let Some(object) = route.primary.find(key).filter(|_| is_home && is_allowed) {
+        let regarding = &object.to_json(true);
+        let report = Report { regarding, severity: Severity::Warning, reason: "ReconcileFailed", note: error };
+        context.belongings.recorder.record(&context.home, report);
     }
 }
 

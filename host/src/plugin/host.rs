@@ -15,7 +15,7 @@ pub struct Host(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub home: Client,
     pub sandbox: Sandbox,
-    pub cache: Cache,
+    pub cache: Arc<Cache>,
     pub metrics: Arc<Metrics>,
     pub names: Mutex<HashSet<String>>,
 }
@@ -23,7 +23,8 @@ pub(super) struct Shared {
 impl Host {
     /// A host with no plugins yet.
     pub fn new(home: Client, sandbox: Sandbox) -> Self {
-        let (cache, metrics, names) = Default::default();
+        let (cache, metrics, names): (_, Arc<Metrics>, _) = Default::default();
+        metrics.observe::<Cache>(&cache);
         Self(Arc::new(Shared { home, sandbox, cache, metrics, names }))
     }
 

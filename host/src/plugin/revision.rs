@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::{capabilities::Grants, interface::Manifest, sandbox::Module};
 
 /// A module with its config, the manifest that they yield, and grants that meet it.
+#[derive(Clone)]
 pub struct Revision {
     pub(super) module: Module,
     pub(super) config: Value,
@@ -18,7 +19,18 @@ impl Revision {
     /// Fails if the config or the manifest is invalid, or if the manifest asks for more than `grants`.
     pub async fn new(module: Module, config: Value, namespace: &str, grants: &Grants) -> Result<Self> {
         let manifest = module.describe(&config, namespace).await?;
-        let grants = grants.fit(&manifest.capabilities).await?;
+        Self::described(module, config, namespace, manifest, grants).await
+    }
+
+    /// For a caller that needs the manifest to find the grants.
+    pub(crate) async fn described(
+        module: Module,
+        config: Value,
+        namespace: &str,
+        mut manifest: Manifest,
+        grants: &Grants,
+    ) -> Result<Self> {
+        let grants = grants.fit(&mut manifest).await?;
         Ok(Self { module, config, namespace: namespace.to_owned(), manifest, grants })
     }
 

@@ -65,9 +65,11 @@ async fn route(slot: &Slot, mailbox: &Mailbox, address: &Address) -> Outcome {
         };
         let retry = may_retry && posted.at.elapsed() < GIVE_UP_AFTER;
         tracing::error!(error, terminal = (!retry).then_some(true), "route failed");
+        wired.troubles.failed(&address.watch, &address.object, &error, false);
         failed.extend(retry.then_some(posted));
     }
     if failed.is_empty() {
+        wired.troubles.succeeded(&address.watch, &address.object);
         return Outcome::Done;
     }
     mailbox.put_back(address, failed);
@@ -77,7 +79,7 @@ async fn route(slot: &Slot, mailbox: &Mailbox, address: &Address) -> Outcome {
 async fn wake(route: &Route, keys: &[Key], event: &Event) {
     let mut dropped = 0_u64;
     for key in keys {
-        if route.inbox.queue.len() < MAX_QUEUED_KEYS || route.primary.holds(key) {
+        if route.inbox.queue.len() < MAX_QUEUED_KEYS || route.primary.find(key).is_some() {
             route.wake(key.namespace.as_deref(), &key.name, event);
         } else {
             dropped += 1;

@@ -1,6 +1,12 @@
 //! A revision that is wired up, and the slot from which workers take the current one.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -8,30 +14,36 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::watches::{Declared, Monitor, missing_right};
+use super::{
+    Troubles,
+    watches::{Declared, Monitor, missing_rule},
+};
 use crate::{
     cache::Subscription,
-    capabilities::Context,
+    capabilities::{Context, clip},
     interface::Mapping,
-    route::{Inbox, Mailbox, Route},
+    route::{Inbox, Mailbox, Primary, Route},
     sandbox::Module,
+    telemetry::{Measure, Sampled, Samples},
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 /// What a plugin's workers share. It outlives revisions.
-pub(super) struct Slot {
-    pub plugin: String,
-    pub current: parking_lot::RwLock<Option<Arc<Wired>>>,
+pub(crate) struct Slot {
+    pub(super) plugin: String,
+    pub(super) swaps: AtomicU64,
+    pub(super) current: parking_lot::RwLock<Option<Arc<Wired>>>,
     /// The plugin's share of the sandbox's pool. A call takes as much of it as of the pool.
     gate: Arc<Semaphore>,
     share: u32,
 }
 
 impl Slot {
-    pub fn new(plugin: &str, share: u32) -> Self {
+    pub(super) fn new(plugin: &str, share: u32) -> Self {
         Self {
             plugin: plugin.to_owned(),
+            swaps: AtomicU64::new(0),
             current: Default::default(),
             gate: Arc::new(Semaphore::new(share as usize)),
             share,
@@ -39,7 +51,7 @@ impl Slot {
     }
 
     /// Waits until a call may run, and gives the revision to run it on.
-    pub async fn admit(&self) -> Option<(Arc<Wired>, OwnedSemaphorePermit)> {
+    pub(super) async fn admit(&self) -> Option<(Arc<Wired>, OwnedSemaphorePermit)> {
         loop {
             let weight = self.current.read().as_ref()?.module.pool_slots();
             let pass = self.gate.clone().acquire_many_owned(weight).await.ok()?;
@@ -51,17 +63,38 @@ impl Slot {
     }
 
     /// Waits for the calls in flight, and holds all others until the permit is dropped.
-    pub async fn alone(&self) -> OwnedSemaphorePermit {
+    pub(super) async fn alone(&self) -> OwnedSemaphorePermit {
         self.gate.clone().acquire_many_owned(self.share).await.expect("the semaphore is never closed")
     }
+
+    /// What is going wrong for the current revision, as a condition's reason and message.
+    pub fn trouble(&self) -> Option<(&'static str, String)> {
+        self.current.read().as_ref()?.troubles.summary()
+    }
+}
+
+impl Sampled for Slot {
+    fn sample(&self, samples: &mut Samples) {
+        let plugin = ("plugin", self.plugin.as_str());
+        samples.add(Measure::Swaps, &[plugin], self.swaps.load(Ordering::Relaxed));
+        if let Some(Wired { module, .. }) = self.current.read().as_deref() {
+            samples.add(Measure::Revision, &[plugin, ("digest", module.digest()), ("version", &version_of(module))], 1);
+        }
+    }
+}
+
+/// What a module calls its version, at a length fit for a label.
+pub(crate) fn version_of(module: &Module) -> String {
+    clip(&module.info().version, 128)
 }
 
 /// A revision joined to its watches and queues.
 pub(super) struct Wired {
     pub module: Module,
     pub context: Arc<Context>,
-    /// Per controller, in the manifest's order; the primary route comes first.
+    /// Per controller, in the manifest's order; primary routes come first.
     pub routes: Vec<Vec<Arc<Route>>>,
+    pub troubles: Arc<Troubles>,
     watches: Vec<Declared>,
 }
 
@@ -74,22 +107,27 @@ impl Wired {
         inboxes: &[Arc<Inbox>],
         mailbox: &Arc<Mailbox>,
     ) -> Self {
+        let primary = |own: &Vec<Declared>| {
+            Arc::new(Primary(own.iter().filter(|it| it.is_primary).map(|it| it.watch.clone()).collect()))
+        };
+        let primaries: Vec<_> = watches.iter().map(primary).collect();
         let route = |controller: usize, position: usize| {
-            let Declared { spec, watch } = watches[controller][position].clone();
+            let Declared { spec, watch, is_primary } = watches[controller][position].clone();
             // A controller with no watch of its own on a kind is woken by its siblings' watches.
             let is_blind = |other: usize| watches[other].iter().all(|own| own.watch.topic() != watch.topic());
             let readers =
                 (0..inboxes.len()).filter(|&other| spec.track_reads && (other == controller || is_blind(other)));
-            let default = if position == 0 { Mapping::Itself {} } else { Mapping::None {} };
+            let default = if is_primary { Mapping::Itself {} } else { Mapping::None {} };
             let context = context.clone();
             Arc::new(Route {
                 readers: readers.map(|other| inboxes[other].clone()).collect(),
-                primary: watches[controller][0].watch.clone(),
+                primary: primaries[controller].clone(),
+                is_primary,
                 filters: spec.filters.clone(),
                 mapping: spec.map.clone().unwrap_or(default),
                 inbox: inboxes[controller].clone(),
                 mailbox: mailbox.clone(),
-                is_allowed: Box::new(move |resource| missing_right(&spec, resource, &context.manifest.rules).is_none()),
+                is_allowed: Box::new(move |resource| missing_rule(&spec, resource, &context.manifest.rules).is_none()),
                 watch,
             })
         };
@@ -97,10 +135,10 @@ impl Wired {
             .iter()
             .enumerate()
             .map(|(controller, own)| (0..own.len()).map(|position| route(controller, position)).collect());
-        Self { routes: routes.collect(), module, context, watches: watches.concat() }
+        Self { routes: routes.collect(), module, context, watches: watches.concat(), troubles: Arc::default() }
     }
 
-    /// The primary route of the controller with this inbox, if the revision has that controller.
+    /// A primary route of the controller with this inbox, if the revision has that controller.
     pub fn primary_of(&self, inbox: &Arc<Inbox>) -> Option<&Route> {
         self.routes.iter().map(|routes| &*routes[0]).find(|route| Arc::ptr_eq(&route.inbox, inbox))
     }
@@ -119,10 +157,13 @@ impl Wired {
                 drop(hold);
             });
             if let Some(period) = controller.resync {
-                tasks.spawn(resync(routes[0].clone(), period.0));
+                for route in routes.iter().filter(|route| route.is_primary) {
+                    tasks.spawn(resync(route.clone(), period.0));
+                }
             }
         }
-        tasks.spawn(Monitor::new(self.watches.clone(), self.context.manifest.rules.clone()).report().in_current_span());
+        let monitor = Monitor::new(self.watches.clone(), self.context.manifest.rules.clone());
+        tasks.spawn(monitor.report(self.troubles.clone()).in_current_span());
         tasks.spawn(sweep(self.clone()).in_current_span());
         Running { _subscriptions: subscriptions, _tasks: tasks }
     }

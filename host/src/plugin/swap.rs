@@ -1,24 +1,29 @@
 //! A plugin's life: its first revision, each swap, and its end.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::{
-    Host, Revision,
+    Candidate, Cause, Host, Revision, Setback, Setbacks,
     controller::{Controller, error_text},
     router,
-    running::{Running, Slot, Wired},
-    watches::{self, Declared, Waiting},
+    running::{Running, Slot, Wired, version_of},
+    watches::Declared,
 };
 use crate::{
+    cache::Watch,
     capabilities::{Belongings, Call, Context, Purpose, Watched},
     pace::Backoff,
     route::{Mailbox, Route},
     sandbox::Failure,
+    telemetry::PluginLog,
 };
 
 /// Slower than a reconcile's, because each try holds up the revision that is still running.
@@ -29,21 +34,24 @@ const START_RETRY: Backoff = Backoff { first: Duration::from_millis(100), longes
 pub struct Plugin {
     host: Host,
     span: Span,
+    log: Arc<PluginLog>,
     slot: Arc<Slot>,
     belongings: Arc<Belongings>,
     mailbox: Arc<Mailbox>,
     controllers: Vec<Arc<Controller>>,
     running: Option<Running>,
-    _router: AbortOnDropHandle<()>,
+    router: AbortOnDropHandle<()>,
 }
 
 impl Plugin {
     pub(super) fn new(host: Host, name: &str) -> Self {
+        let log = PluginLog::register(name);
         let span = tracing::error_span!(parent: None, "plugin", plugin = name);
         let slot = Arc::new(Slot::new(name, host.sandbox().slots_per_plugin()));
-        let (belongings, mailbox) = (Arc::new(span.in_scope(Belongings::new)), Mailbox::new());
+        host.0.metrics.observe(&slot);
+        let (belongings, mailbox) = (Arc::new(span.in_scope(|| Belongings::new(name, log.clone()))), Mailbox::new());
         let router = router::start(slot.clone(), mailbox.clone());
-        Self { host, span, slot, belongings, mailbox, controllers: Vec::new(), running: None, _router: router }
+        Self { host, span, log, slot, belongings, mailbox, controllers: Vec::new(), running: None, router }
     }
 
     /// The name that it was given.
@@ -56,6 +64,19 @@ impl Plugin {
         self.span.clone()
     }
 
+    pub(crate) fn log(&self) -> &Arc<PluginLog> {
+        &self.log
+    }
+
+    pub(crate) fn slot(&self) -> &Arc<Slot> {
+        &self.slot
+    }
+
+    /// The digest of the module that runs.
+    pub(crate) fn running_digest(&self) -> Option<String> {
+        self.slot.current.read().as_ref().map(|wired| wired.module.digest().to_owned())
+    }
+
     /// Makes `revision` the one that runs, and then has it reconcile every key.
     ///
     /// This waits, logging why, for as long as a watch can't sync or `start` asks to be retried.
@@ -64,29 +85,47 @@ impl Plugin {
     pub async fn swap(&mut self, revision: Revision) -> Result<()> {
         let span = self.span();
         let swap = async {
-            let mut waiting = Waiting::default();
-            let watches = watches::open(&self.host.0, &revision, &mut waiting).await?;
-            let controllers = self.controllers_for(&revision, &watches);
-            let wired = Arc::new(self.wire(revision, &watches, &controllers)?);
-
-            let is_kept = |old: &Arc<Controller>| controllers.iter().any(|new| Arc::ptr_eq(old, new));
-            let _alone = if wired.context.manifest.start.unwrap_or(wired.module.exports_start()) {
-                Some(self.start(&wired, &mut waiting).await?)
-            } else if !self.controllers.iter().all(is_kept) {
-                // A replaced controller has a new queue, which knows nothing of keys that still run.
-                Some(self.slot.alone().await)
-            } else {
-                None
-            };
-            self.flip(wired, controllers);
-            Ok(())
+            let (mut candidate, mut setbacks) = (Candidate::new(&self.host, revision)?, Setbacks::default());
+            loop {
+                match self.activate(&mut candidate).await {
+                    Err(setback) if !setback.is_lasting() => {
+                        setbacks.report(&setback, self.running_digest().as_deref());
+                        tokio::time::sleep(setbacks.delay(&setback).unwrap_or_default()).await;
+                    }
+                    ended => return Ok(ended?),
+                }
+            }
         };
         swap.instrument(span).await
     }
 
+    /// One attempt at a [swap](Self::swap).
+    pub(crate) async fn activate(&mut self, candidate: &mut Candidate) -> Result<(), Setback> {
+        candidate.prepare().await?;
+        let controllers = self.controllers_for(&candidate.revision, &candidate.watches);
+        let wired =
+            self.wire(candidate, &controllers).map_err(|error| Setback::lasting(Cause::InvalidModule, error))?;
+
+        let is_kept = |old: &Arc<Controller>| controllers.iter().any(|new| Arc::ptr_eq(old, new));
+        let _alone = if wired.context.manifest.start.unwrap_or(wired.module.exports_start()) {
+            Some(self.start(&wired).await?)
+        } else if self.running.is_none() || !self.controllers.iter().all(is_kept) {
+            // A new queue knows nothing of the keys that a replaced or halted controller still runs.
+            Some(self.slot.alone().await)
+        } else {
+            None
+        };
+        self.flip(Arc::new(wired), controllers);
+        Ok(())
+    }
+
     /// Lets calls in flight finish and Events be sent, for at most `grace`, and stops the plugin.
     pub async fn stop(mut self, grace: Duration) {
-        self.running = None;
+        self.drain(grace).await;
+    }
+
+    /// Like [`Self::stop`], but it can be given another revision.
+    pub(crate) async fn drain(&mut self, grace: Duration) {
         let drain = async {
             let alone = self.slot.alone().await;
             self.slot.current.write().take();
@@ -96,6 +135,24 @@ impl Plugin {
         if tokio::time::timeout(grace, drain).await.is_err() {
             tracing::warn!(parent: &self.span, "stopping with work still in flight");
         }
+        self.halt();
+    }
+
+    /// Cancels all calls and lets go of the watches. Only `state` stays for the next revision.
+    pub(crate) fn halt(&mut self) {
+        self.slot.current.write().take();
+        self.controllers.clear();
+        self.mailbox = Mailbox::new();
+        self.router = router::start(self.slot.clone(), self.mailbox.clone());
+        if self.running.take().is_some() {
+            tracing::info!(parent: &self.span, "plugin stopped");
+        }
+    }
+
+    /// Like [`Self::halt`], for when another host takes over, and what this one remembers goes stale.
+    pub(crate) fn reset(&mut self) {
+        self.halt();
+        self.belongings = Arc::new(self.span.in_scope(|| Belongings::new(self.name(), self.log.clone())));
     }
 
     /// The controllers of a revision: those of the last one where they fit, so that their queues go on.
@@ -103,12 +160,14 @@ impl Plugin {
     fn controllers_for(&self, revision: &Revision, watches: &[Vec<Declared>]) -> Vec<Arc<Controller>> {
         let current = self.slot.current.read().clone();
         let controllers = revision.manifest.controllers.iter().zip(watches).map(|(declared, watches)| {
-            let (name, Declared { spec, watch }) = (declared.name.as_str(), &watches[0]);
+            let name = declared.name.as_str();
+            let is_covered = |before: &Arc<Watch>| {
+                let mut primaries = watches.iter().filter(|now| now.is_primary).map(|now| &now.watch);
+                primaries.any(|now| now.topic() == before.topic() && now.scope().query.includes(&before.scope().query))
+            };
             let still_covers = |old: &Route| {
-                let (before, now) = (&old.watch.scope().query, &watch.scope().query);
-                old.watch.topic() == watch.topic()
-                    && now.includes(before)
-                    && spec.filters.iter().all(|filter| old.filters.contains(filter))
+                old.primary.0.iter().all(is_covered)
+                    && declared.primary.filters.iter().all(|filter| old.filters.contains(filter))
             };
             let fits = |old: &&Arc<Controller>| {
                 *old.name == *name
@@ -121,15 +180,16 @@ impl Plugin {
         controllers.collect()
     }
 
-    fn wire(&self, revision: Revision, watches: &[Vec<Declared>], controllers: &[Arc<Controller>]) -> Result<Wired> {
-        let Revision { module, config, namespace, manifest, grants } = revision;
+    fn wire(&self, candidate: &Candidate, controllers: &[Arc<Controller>]) -> Result<Wired> {
+        let Revision { module, config, namespace, manifest, grants } = candidate.revision.clone();
+        let watches = &candidate.watches;
         let watched =
-            |Declared { spec, watch }: &Declared| Watched { watch: watch.clone(), tracks_reads: spec.track_reads };
+            |Declared { spec, watch, .. }: &Declared| Watched { watch: watch.clone(), tracks_reads: spec.track_reads };
         let context = Context {
             plugin: self.name().to_owned(),
             config: serde_json::to_vec(&config)?,
             namespace,
-            home: self.host.home().clone(),
+            home: candidate.home.clone(),
             grants,
             watches: watches.iter().flatten().map(watched).collect(),
             metrics: manifest
@@ -144,33 +204,30 @@ impl Plugin {
         Ok(Wired::new(module, Arc::new(context), watches, &inboxes, &self.mailbox))
     }
 
-    /// Calls `start` until it succeeds, and returns with all other calls still held.
-    async fn start(&self, wired: &Wired, waiting: &mut Waiting) -> Result<OwnedSemaphorePermit> {
-        let mut failures = 0_u32;
-        loop {
-            let alone = self.slot.alone().await;
-            let (call, began) = (Call::new(wired.context.clone(), Purpose::Start), Instant::now());
-            let error = match wired.module.start(call, &wired.context.manifest.limits).await {
-                Ok(Ok(())) => return Ok(alone),
-                Ok(Err(Failure::Terminal(error))) => bail!("its `start` failed: {}", error_text(&error)),
-                Ok(Err(Failure::Retry(error))) => error_text(&error),
-                Err(fault) => fault.to_string(),
-            };
-            drop(alone);
-            waiting.because(format!("its `start` failed: {error}"));
-            // However slowly it fails, the running revision gets most of the time.
-            tokio::time::sleep(START_RETRY.delay(failures).max(began.elapsed() * 4)).await;
-            failures = failures.saturating_add(1);
-        }
+    /// Calls `start`, and returns with all other calls still held.
+    async fn start(&self, wired: &Wired) -> Result<OwnedSemaphorePermit, Setback> {
+        let alone = self.slot.alone().await;
+        let (call, began) = (Call::new(wired.context.clone(), Purpose::Start), Instant::now());
+        let failed = |error: &str| format!("its `start` failed: {}", error_text(error));
+        let message = match wired.module.start(call, &wired.context.manifest.limits).await {
+            Ok(Ok(())) => return Ok(alone),
+            Ok(Err(Failure::Terminal(error))) => return Err(Setback::lasting(Cause::StartFailed, failed(&error))),
+            Ok(Err(Failure::Retry(error))) => failed(&error),
+            Err(fault) => failed(&fault.to_string()),
+        };
+        // However slowly it fails, the running revision gets most of the time.
+        let first = START_RETRY.first.max(began.elapsed() * 4);
+        Err(Setback::passing(Cause::StartFailed, Backoff { first, longest: START_RETRY.longest.max(first) }, message))
     }
 
     /// Never waits, so a swap happens whole or not at all.
     fn flip(&mut self, wired: Arc<Wired>, controllers: Vec<Arc<Controller>>) {
         let message = if self.running.is_some() { "plugin swapped" } else { "plugin started" };
+        self.slot.swaps.fetch_add(self.running.is_some().into(), Ordering::Relaxed);
         self.slot.current.write().replace(wired.clone());
         // The new routes open before the old ones close, so no event falls between them.
         self.running = Some(wired.run());
-        tracing::info!(digest = wired.module.digest(), version = error_text(&wired.module.info().version), "{message}");
+        tracing::info!(digest = wired.module.digest(), version = version_of(&wired.module), "{message}");
         for (controller, declared) in controllers.iter().zip(&wired.context.manifest.controllers) {
             controller.metrics.max_workers.set(declared.workers as i64);
             controller.inbox.queue.set_workers(declared.workers);

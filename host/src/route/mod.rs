@@ -3,18 +3,20 @@
 mod filter;
 mod mailbox;
 mod mapping;
+mod primary;
 mod reads;
 
 use std::sync::Arc;
 
 pub(crate) use mailbox::{Address, Mailbox};
+pub(crate) use primary::Primary;
 pub(crate) use reads::{Read, Reads, Tracker};
 
 use crate::{
     api::Resource,
     cache::{Subscription, Watch},
     interface::{Filter, Mapping},
-    model::{Event, Key, check_segment},
+    model::{Event, Key},
     queue::{Priority, Queue},
 };
 
@@ -27,8 +29,9 @@ pub(crate) struct Inbox {
 /// Joins one watch that a manifest declares to its controller.
 pub(crate) struct Route {
     pub watch: Arc<Watch>,
-    /// The controller's primary watch, which may be `watch` itself.
-    pub primary: Arc<Watch>,
+    pub primary: Arc<Primary>,
+    /// Whether `watch` is one of `primary`'s.
+    pub is_primary: bool,
     pub filters: Vec<Filter>,
     pub mapping: Mapping,
     pub inbox: Arc<Inbox>,
@@ -60,16 +63,14 @@ impl Route {
 
     /// Wakes the key with this namespace and name, unless no primary object could have them.
     pub fn wake(&self, namespace: Option<&str>, name: &str, event: &Event) {
-        let valid = namespace.into_iter().chain([name]).all(|part| check_segment("name", part).is_ok());
-        let key = self.primary.resource().filter(|_| valid).and_then(|primary| primary.key(namespace, name));
-        if let Some(key) = key {
+        if let Some(key) = self.primary.key(namespace, name) {
             self.inbox.queue.wake(&key, priority(event), change(event));
         }
     }
 
     /// Whether this route's keys are its objects, and this one's is gone. Its return would wake it.
     pub fn has_lost(&self, key: &Key) -> bool {
-        self.mapping == (Mapping::Itself {}) && !self.watch.holds(key)
+        self.mapping == (Mapping::Itself {}) && self.primary.find(key).is_none()
     }
 
     fn handle(&self, event: &Event) {
@@ -77,7 +78,7 @@ impl Route {
             return;
         }
         if let Event::Added(object) = event
-            && Arc::ptr_eq(&self.watch, &self.primary)
+            && self.is_primary
         {
             self.inbox.queue.forgive(&object.key);
         }
@@ -88,7 +89,7 @@ impl Route {
             Mapping::Router { name } => self.mailbox.post(name, self.watch.topic(), event),
             mapping => {
                 for object in event.objects() {
-                    mapping::for_each_key(mapping, &self.primary.scope().kind, object, |namespace, name| {
+                    mapping::for_each_key(mapping, self.primary.kind(), object, |namespace, name| {
                         self.wake(namespace, name, event);
                     });
                 }

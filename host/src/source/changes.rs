@@ -18,7 +18,7 @@ const SETTLE: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_secs(1);
 
 /// Hints that something may have changed in some folders. One serves any number of files.
-pub(super) struct Notifier {
+pub(crate) struct Notifier {
     hints: watch::Sender<()>,
     _watcher: Option<RecommendedWatcher>,
 }
@@ -47,7 +47,7 @@ impl Notifier {
 }
 
 /// The changes to a set of files.
-pub(super) struct Changes {
+pub(crate) struct Changes {
     files: Vec<PathBuf>,
     seen: Vec<Option<Stamp>>,
     hints: watch::Receiver<()>,

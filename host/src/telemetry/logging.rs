@@ -4,21 +4,25 @@ use std::{
     borrow::Cow,
     fmt::{self, Write as _},
     io::{IsTerminal, Write as _},
+    sync::Arc,
 };
 
 use serde_json::Value;
 use tracing::{
-    Event, Level, Subscriber,
+    Event, Level, Metadata, Subscriber,
     field::{Field, Visit},
     span,
+    subscriber::Interest,
 };
 use tracing_subscriber::{
     Layer,
-    filter::Targets,
+    filter::LevelFilter,
     layer::{Context, SubscriberExt},
-    registry::LookupSpan,
+    registry::{LookupSpan, SpanRef},
     util::SubscriberInitExt,
 };
+
+use super::PluginLog;
 
 /// Holds a JSON object of a plugin's own fields. They stay nested, so none can pose as the host's.
 const PLUGIN_FIELDS: &str = "fields";
@@ -32,8 +36,7 @@ pub(crate) enum LogFormat {
 /// Sends the host's log to stderr. Libraries stay silent, as some of them log request bodies.
 pub(crate) fn init_logging(format: LogFormat, level: Level) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(ours).with(Lines { format, colour }).init();
+    tracing_subscriber::registry().with(Lines { format, colour, level }).init();
 }
 
 /// Escapes whatever could start a new line, drive a terminal or reorder the text around it.
@@ -48,13 +51,56 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
 struct Lines {
     format: LogFormat,
     colour: bool,
+    /// For lines that belong to no plugin with a level of its own.
+    level: Level,
+}
+
+fn is_ours(metadata: &Metadata<'_>) -> bool {
+    metadata.target().split("::").next() == Some(env!("CARGO_CRATE_NAME"))
+}
+
+fn plugin_log<S: for<'a> LookupSpan<'a>>(span: Option<SpanRef<'_, S>>) -> Option<Arc<PluginLog>> {
+    span?.scope().find_map(|span| span.extensions().get().cloned())
+}
+
+fn redact(value: &mut Value, log: &PluginLog) {
+    match value {
+        Value::String(text) => {
+            if let Cow::Owned(redacted) = log.redact(text) {
+                *text = redacted;
+            }
+        }
+        Value::Object(nested) => {
+            let entries = std::mem::take(nested).into_iter();
+            *nested = entries.map(|(key, value)| (log.redact(&key).into_owned(), value)).collect();
+            nested.values_mut().for_each(|value| redact(value, log));
+        }
+        _ => {}
+    }
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        if is_ours(metadata) { Interest::sometimes() } else { Interest::never() }
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(LevelFilter::DEBUG)
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, context: Context<'_, S>) -> bool {
+        let level = plugin_log(context.lookup_current()).and_then(|log| log.level());
+        is_ours(metadata) && *metadata.level() <= level.unwrap_or(self.level)
+    }
+
     fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
         let mut fields = Fields::default();
         attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
+            let plugin = fields.0.iter().find(|(name, _)| *name == "plugin").and_then(|(_, name)| name.as_str());
+            if let Some(log) = plugin.and_then(PluginLog::of) {
+                span.extensions_mut().insert(log);
+            }
             span.extensions_mut().insert(fields);
         }
     }
@@ -65,6 +111,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
             fields.0.extend(span.extensions().get::<Fields>().into_iter().flat_map(|outer| outer.0.clone()));
         }
         event.record(&mut fields);
+        if let Some(log) = plugin_log(context.event_span(event)) {
+            fields.0.iter_mut().filter(|(name, _)| *name != "plugin").for_each(|(_, value)| redact(value, &log));
+        }
         let line = self.render(&format!("{:.3}", jiff::Timestamp::now()), *event.metadata().level(), fields);
         // With stderr gone there is nowhere to report that, and reconciling matters more.
         let _ = std::io::stderr().write_all(line.as_bytes());
@@ -147,7 +196,7 @@ mod tests {
             ("message", json!("one\nERROR two \x1b[2J")),
             ("fields", json!({"plugin": "b c", "x plugin": "\u{9b}"})),
         ];
-        Lines { format, colour: false }.render("T", Level::INFO, Fields(fields))
+        Lines { format, colour: false, level: Level::INFO }.render("T", Level::INFO, Fields(fields))
     }
 
     #[test]

@@ -20,7 +20,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::declared::{self, DeclaredMetric};
+use super::{
+    Sampled, Samples,
+    declared::{self, DeclaredMetric},
+};
 use crate::interface::Metric;
 
 /// controller-runtime's bounds, continued downwards because a call can take microseconds.
@@ -35,9 +38,17 @@ const RECONCILE_BUCKETS: [f64; 43] = [
 pub(crate) struct Metrics {
     controllers: Mutex<Vec<Weak<ControllerMetrics>>>,
     declared: Mutex<Vec<Weak<DeclaredMetric>>>,
+    sampled: Mutex<Vec<Weak<dyn Sampled>>>,
 }
 
 impl Metrics {
+    /// Samples `part` at each scrape, for as long as it lasts.
+    pub fn observe<T: Sampled + 'static>(&self, part: &Arc<T>) {
+        let mut sampled = self.sampled.lock();
+        sampled.retain(|part| part.strong_count() > 0);
+        sampled.push(Arc::downgrade(part) as _);
+    }
+
     /// A controller's series, which go on from an earlier revision's if those still exist.
     pub fn controller(&self, plugin: &str, controller: &str) -> Arc<ControllerMetrics> {
         let same = |metrics: &ControllerMetrics| metrics.plugin == plugin && metrics.controller == controller;
@@ -72,7 +83,7 @@ impl Metrics {
     }
 }
 
-fn alive<T>(all: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
+fn alive<T: ?Sized>(all: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
     all.lock().iter().filter_map(Weak::upgrade).collect()
 }
 
@@ -199,6 +210,9 @@ impl Collector for Metrics {
                 }
             }
         }
+        let mut samples = Samples::default();
+        alive(&self.sampled).iter().for_each(|part| part.sample(&mut samples));
+        samples.encode(&mut encoder)?;
         declared::encode(alive(&self.declared), &mut encoder)
     }
 }

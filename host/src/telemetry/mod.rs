@@ -3,9 +3,13 @@
 mod declared;
 mod logging;
 mod metrics;
+mod plugin_log;
+mod samples;
 mod server;
 
 pub(crate) use declared::DeclaredMetric;
 pub(crate) use logging::{LogFormat, init_logging, printable};
 pub(crate) use metrics::{ControllerMetrics, Metrics, QueueMetrics, ReconcileResult, RequestCounts};
-pub(crate) use server::{serve_metrics, serve_probes};
+pub(crate) use plugin_log::PluginLog;
+pub(crate) use samples::{Measure, Sampled, Samples};
+pub(crate) use server::{Readiness, serve_metrics, serve_probes};

@@ -1,6 +1,13 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header::CONTENT_TYPE};
@@ -22,10 +29,19 @@ pub(crate) async fn serve_metrics(listener: TcpListener, metrics: Arc<Metrics>) 
     serve(listener, move |path| (path == "/metrics").then(|| (StatusCode::OK, OPEN_METRICS, metrics.to_text()))).await;
 }
 
-/// Readiness is the host's alone: one plugin's trouble must not take the others out of service.
-pub(crate) async fn serve_probes(listener: TcpListener) {
-    serve(listener, |path| matches!(path, "/healthz" | "/readyz").then(|| (StatusCode::OK, TEXT, "ok\n".to_owned())))
-        .await;
+/// Set once the host has started, and never unset: one plugin's trouble must not take the others
+/// out of service.
+pub(crate) type Readiness = Arc<AtomicBool>;
+
+pub(crate) async fn serve_probes(listener: TcpListener, ready: Readiness) {
+    let answer = move |path: &str| match path {
+        "/readyz" if !ready.load(Ordering::Relaxed) => {
+            Some((StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting\n".to_owned()))
+        }
+        "/healthz" | "/readyz" => Some((StatusCode::OK, TEXT, "ok\n".to_owned())),
+        _ => None,
+    };
+    serve(listener, answer).await;
 }
 
 async fn serve(listener: TcpListener, answer: impl Fn(&str) -> Option<Reply> + Clone + Send + 'static) {

@@ -2,11 +2,12 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Response;
 use kubegraft::devkit::{Enclosure, Tool};
 use kubegraft_tests::{ChartRepo, Fault, Host, Kind, Match, Proxy, Site, Value, eventually, helm, json, workspace};
 
-use super::probe::{MAP, Probe, codes};
+use super::probe::{LEASE, MAP, Probe, codes};
 
 const VERSION: &str = "1.0.0+test";
 
@@ -59,6 +60,20 @@ async fn a_release_is_installed_upgraded_and_removed_and_the_plugin_sees_each_at
         [&json!(2), &json!({}), &json!("kept,removed")]
     );
     assert_eq!(probe.run(&host, json!([uninstall, status, get, uninstall])).await, [const { Value::Null }; 4]);
+}
+
+#[tokio::test]
+async fn text_in_the_values_arrives_unchanged() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let host = probe.on(&probe.cluster).charts(&repo.url()).await.start().await;
+    let text = "a\u{1}\u{7f}\u{85} \u{2028} \u{feff}\u{ffff}é🦀\n---\n\"\\";
+    let values = json!({"text": text, "expression": "{{ b64enc .Values.text }}"});
+    // `run` would apply the script, and the API server reads that as YAML too.
+    let annotations = json!({"script": json!([install(&probe, &repo.url(), values)]).to_string()});
+    probe.cluster.create(LEASE.object(&probe.key("script"), json!({"metadata": {"annotations": annotations}}))).await;
+    probe.wait_reconciles(&host, "script", 1).await;
+    assert_eq!(probe.cluster.get(MAP, &probe.key("a")).await["data"]["expression"], BASE64_STANDARD.encode(text));
 }
 
 #[tokio::test]
@@ -178,8 +193,8 @@ async fn failed_and_abandoned_releases_are_recovered() {
         json!(results.iter().map(|release| [&release["status"], &release["revision"]]).collect::<Vec<_>>())
     };
     let forget_scripts = async || {
-        for lease in probe.cluster.list(super::probe::LEASE, Some(&probe.namespace)).await {
-            probe.cluster.delete(super::probe::LEASE, &kubegraft_tests::key_of(&lease)).await;
+        for lease in probe.cluster.list(LEASE, Some(&probe.namespace)).await {
+            probe.cluster.delete(LEASE, &kubegraft_tests::key_of(&lease)).await;
         }
     };
 

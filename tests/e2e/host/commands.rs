@@ -16,9 +16,7 @@ use kubegraft_tests::{
 use super::probe::{MAP, Probe, WIDGET};
 
 fn inspect(args: &[&OsStr]) -> (Option<i32>, String, String) {
-    let cache = workspace::target_dir().join("compile-cache");
-    let Output { status, stdout, stderr } =
-        kubegraft().arg("inspect").args(args).arg("--cache-dir").arg(cache).output().unwrap();
+    let Output { status, stdout, stderr } = kubegraft().arg("inspect").args(args).output().unwrap();
     (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
 }
 
@@ -132,9 +130,8 @@ async fn dev_runs_a_plugin_on_a_control_plane_that_ends_with_it() {
         }
     }
 
-    let cache = workspace::target_dir().join("compile-cache");
     let mut command = kubegraft();
-    command.arg("dev").arg(component("widget")).args(["--log-level", "error", "--cache-dir"]).arg(cache);
+    command.arg("dev").arg(component("widget")).args(["--log-level", "error"]);
     let mut dev = KillOnDrop(command.stdout(Stdio::piped()).spawn().unwrap());
     let kubeconfig = PathBuf::from(BufReader::new(dev.0.stdout.take().unwrap()).lines().next().unwrap().unwrap());
 

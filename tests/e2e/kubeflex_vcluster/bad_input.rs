@@ -113,6 +113,6 @@ async fn a_stateful_set_that_is_anothers_or_gone_is_an_error() {
 #[tokio::test]
 async fn a_chart_version_that_the_repository_lacks_is_named() {
     let scene = Scene::new().await;
-    let _host = scene.start_with(&scene.home, json!({"chartVersion": "9.9.9"})).await;
+    let _host = scene.start_with(json!({"chartVersion": "9.9.9"})).await;
     assert!(scene.plane(json!({})).await.fails_with("9.9.9").await.starts_with("installing the Helm release"));
 }

@@ -59,3 +59,27 @@ async fn deletion_adopts_only_what_helm_marked_for_the_plane_and_nobody_controls
     );
     assert!(adoptions.iter().all(|write| write.body["metadata"]["ownerReferences"] == json!([reference])));
 }
+
+#[tokio::test]
+async fn deletion_spares_the_charts_of_a_namespace_that_stays() {
+    let scene = Scene::new().await;
+    let host = scene.start().await;
+    let (refused, lodger, orphaning) = (scene.plane_named("kube"), scene.name_plane(), scene.name_plane());
+    scene.home.create(Kind::NAMESPACE.object(&lodger.namespace, json!({}))).await;
+    for (plane, propagation) in [(refused, "Background"), (lodger, "Background"), (orphaning, "Orphan")] {
+        let metadata = json!({
+            "labels": {"app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {"meta.helm.sh/release-namespace": plane.namespace},
+        });
+        let name = format!("{}-chart", plane.namespace);
+        let role = scene.home.create(CLUSTER_ROLE.object(&name, json!({"metadata": metadata}))).await;
+        plane.create(json!({})).await;
+        scene.home.wait_for(PLANE, &plane.name, |plane| plane["status"].is_object()).await;
+
+        let path = format!("/apis/{}/controlplanes/{}?propagationPolicy={propagation}", PLANE.api_version, plane.name);
+        scene.home.request(http::Method::DELETE, &path, "application/json", None).await.unwrap();
+        scene.home.wait_gone(PLANE, &plane.name).await;
+        assert_eq!(scene.home.get(CLUSTER_ROLE, &name).await, role);
+    }
+    assert!(!host.requests(&scene.home).await.iter().any(|request| request.resource == "clusterroles"));
+}

@@ -1,6 +1,6 @@
 //! Post-create hooks.
 
-use kubegraft_tests::{Fault, Match, Proxy, Reply};
+use kubegraft_tests::{Fault, Match, Reply};
 
 use super::*;
 
@@ -76,7 +76,7 @@ async fn variables_are_text_and_any_served_version_can_be_applied() {
         .await;
     let rule =
         json!({"apiGroups": ["autoscaling"], "resources": ["horizontalpodautoscalers"], "verbs": ["create", "patch"]});
-    let _host = scene.start_with(&scene.home, json!({"extraRules": [rule]})).await;
+    let _host = scene.start_with(json!({"extraRules": [rule]})).await;
     let tricky = "\", \"injected\": \"{{.HookName}}\\\n";
     let variables = json!({"Tricky": tricky, "Namespace": "overridden"});
     let plane = scene.plane_up(json!({"postCreateHook": "h", "postCreateHookVars": variables})).await;
@@ -91,7 +91,7 @@ async fn a_hook_is_not_done_until_its_labels_are_copied() {
     let scene = Scene::new().await;
     scene.hook(json!([])).await;
     let proxy = Proxy::to(&scene.home).await;
-    let _host = scene.start_with(&proxy, json!({})).await;
+    let _host = scene.start_behind(&proxy).await;
     let plane = scene.plane(json!({"postCreateHook": "h"})).await;
     plane.installed().await;
     let outage = Fault::Answer(Reply::status(500, "InternalError"));

@@ -1,6 +1,6 @@
 //! From a new plane to a deployed release.
 
-use kubegraft_tests::{Fault, Match, Proxy, Reply};
+use kubegraft_tests::{Fault, Match, Reply};
 
 use super::*;
 
@@ -114,7 +114,7 @@ async fn scenario_15_other_types_are_untouched() {
 #[tokio::test]
 async fn each_plane_gets_its_own_values_and_the_configured_job_image() {
     let scene = Scene::new().await;
-    let _host = scene.start_with(&scene.home, json!({"jobImage": "example.invalid/job:1"})).await;
+    let _host = scene.start_with(json!({"jobImage": "example.invalid/job:1"})).await;
     for plane in [scene.plane(json!({})).await, scene.plane(json!({})).await] {
         plane.installed().await;
         assert_eq!(plane.containers().await[1]["args"], syncer_args(&format!("{}.localtest.me", plane.name), 9443));
@@ -143,7 +143,7 @@ async fn a_failed_release_recovers_and_a_failed_lookup_installs_nothing() {
     let refusal = || Fault::Answer(Reply::status(403, "Forbidden"));
     // Helm creates an object by applying it.
     let broken_install = proxy.inject(Match::new("patch", "serviceaccounts"), usize::MAX, refusal());
-    let host = scene.start_with(&proxy, json!({})).await;
+    let host = scene.start_behind(&proxy).await;
     let plane = scene.plane(json!({})).await;
     plane.fails_with("installing the Helm release").await;
     assert!(broken_install.hits() > 0);
@@ -165,7 +165,7 @@ async fn a_release_left_pending_by_a_killed_host_recovers() {
     let scene = Scene::new().await;
     let proxy = Proxy::to(&scene.home).await;
     let stalled = proxy.inject(Match::new("patch", "serviceaccounts"), usize::MAX, Fault::Stall);
-    let host = scene.start_with(&proxy, json!({})).await;
+    let host = scene.start_behind(&proxy).await;
     let plane = scene.plane(json!({})).await;
     stalled.wait_hits(1).await;
     drop(host);

@@ -1,5 +1,6 @@
 //! The kubeflex-vcluster plugin, with real helm and the chart in `tests/charts/vcluster`. Numbered
-//! tests are its acceptance scenarios.
+//! tests are its acceptance scenarios. Unless it is behind a proxy, a host has only the manifest's
+//! rules as its RBAC.
 
 mod bad_input;
 mod deletion;
@@ -12,7 +13,9 @@ mod rights;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kubegraft_tests::{ChartRepo, Cluster, Endpoint, Exclusive, Host, Kind, Value, includes, json, workspace};
+use kubegraft_tests::{ChartRepo, Cluster, Exclusive, Host, Kind, Proxy, Value, includes, json, workspace};
+
+use crate::virtualcluster::rbac;
 
 const PLUGIN: &str = "kubeflex-vcluster";
 const FINALIZER: &str = "kflex.kubestellar.org/finalizer";
@@ -58,12 +61,17 @@ impl Scene {
     }
 
     async fn start(&self) -> Host {
-        self.start_with(&self.home, json!({})).await
+        self.start_with(json!({})).await
     }
 
-    async fn start_with(&self, endpoint: &impl Endpoint, mut config: Value) -> Host {
+    async fn start_with(&self, mut config: Value) -> Host {
         config["chartRepo"] = json!(self.repo.url());
-        Host::on(endpoint).plugin(PLUGIN).config(PLUGIN, config).charts(&self.repo.url()).await.start().await
+        rbac::confined_host(&self.home, PLUGIN, config).await.charts(&self.repo.url()).await.start().await
+    }
+
+    async fn start_behind(&self, proxy: &Proxy) -> Host {
+        let config = json!({"chartRepo": self.repo.url()});
+        Host::on(proxy).plugin(PLUGIN).config(PLUGIN, config).charts(&self.repo.url()).await.start().await
     }
 
     /// Names a plane that is yet to be created. No name is used twice, since namespaces go slowly.

@@ -3,21 +3,21 @@
 use super::*;
 
 /// A scene whose settings say that the cluster is OpenShift.
-pub async fn scene() -> Scene {
+async fn scene() -> Scene {
     let scene = Scene::new().await;
     scene.configure(json!({"isOpenShift": "true"})).await;
     scene
 }
 
 /// Creates a plane, and waits for its Route.
-pub async fn routed_plane(scene: &Scene) -> (Plane, Value) {
+async fn routed_plane(scene: &Scene) -> (Plane, Value) {
     let plane = scene.plane(json!({})).await;
     let route = scene.home.wait_for(ROUTE, &plane.key(&plane.name), |_| true).await;
     (plane, route)
 }
 
 /// Gives the Route a host, as OpenShift would.
-pub async fn admit_route(plane: &Plane) -> String {
+async fn admit_route(plane: &Plane) -> String {
     let host = format!("{}.apps.test", plane.name);
     plane.home.patch(ROUTE, &plane.key(&plane.name), json!({"spec": {"host": host}})).await;
     host

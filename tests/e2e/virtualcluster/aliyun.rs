@@ -52,15 +52,15 @@ impl Cloud {
     }
 
     /// A host that may reach the mock, and not yet the rented cluster.
-    pub fn host(&self, mut config: Value) -> HostBuilder {
+    pub async fn host(&self, mut config: Value) -> HostBuilder {
         config["provisioner"] = json!("aliyun");
         config["aliyunEndpoint"] = json!(self.mock.url());
         (config["aliyunCreatePollSeconds"], config["aliyunDeletePollSeconds"]) = (json!(1), json!(1));
-        host(&self.home, config).args(["--allow-network", &self.mock.url()])
+        self.confined(config).await.args(["--allow-network", &self.mock.url()])
     }
 
     pub async fn start(&self) -> Host {
-        self.host(json!({})).args(["--allow-network", &self.rented.url()]).start().await
+        self.host(json!({})).await.args(["--allow-network", &self.rented.url()]).start().await
     }
 
     /// A VirtualCluster whose cluster Aliyun already has, in `state`. Call it before a host starts.

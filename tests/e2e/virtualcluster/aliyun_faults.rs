@@ -73,7 +73,7 @@ async fn a_malformed_reply_or_kubeconfig_is_explained_and_never_quoted() {
 async fn a_rented_cluster_needs_a_grant_of_its_own() {
     let cloud = Cloud::new().await;
     let tenant = cloud.existing("running", json!({})).await;
-    let _host = cloud.host(json!({})).start().await;
+    let _host = cloud.host(json!({})).await.start().await;
     let error = tenant.failure().await;
     assert!(error.contains("cluster(c123)") && error.contains("--allow-network"), "{error}");
 }
@@ -94,7 +94,7 @@ async fn a_broken_connection_is_retried_three_times() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let config = json!({"provisioner": "aliyun", "aliyunEndpoint": url});
-    let _host = host(&cloud.home, config).args(["--allow-network", &url]).start().await;
+    let _host = cloud.confined(config).await.args(["--allow-network", &url]).start().await;
     let tenant = cloud.tenant(NAME, json!({})).await;
     let mut connections = 0;
     let hang_up = async {
@@ -132,7 +132,7 @@ async fn a_slow_deletion_keeps_the_finalizer_until_the_cluster_is_not_found() {
     let cloud = Cloud::new().await;
     cloud.mock.script("DELETE /clusters/c123", usize::MAX, 202, json!({}));
     let tenant = cloud.existing("running", provisioned()).await;
-    let host = cloud.host(json!({"aliyunDeleteTimeoutSeconds": 1})).start().await;
+    let host = cloud.host(json!({"aliyunDeleteTimeoutSeconds": 1})).await.start().await;
     tenant.delete().await;
     assert_eq!(host.wait_error(&tenant.key, "timeout").await, "Delete ASK(vc-sample-1) timeout");
     assert_eq!(tenant.get().await["status"], provisioned()["status"]);

@@ -1,4 +1,5 @@
-//! The virtualcluster plugin. Numbered tests are its acceptance scenarios.
+//! The virtualcluster plugin. Numbered tests are its acceptance scenarios. Unless it is behind a
+//! proxy, a host has only the manifest's rules as its RBAC.
 
 mod aliyun;
 mod aliyun_faults;
@@ -7,6 +8,8 @@ mod bad_input;
 mod control_plane;
 mod native;
 mod pki;
+pub mod rbac;
+mod rights;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kubegraft_tests::{Cluster, Endpoint, Exclusive, Host, HostBuilder, Kind, Value, json, read_yaml, workspace};
@@ -40,7 +43,11 @@ impl Scene {
 
     /// Starts the native provisioner, with no grant.
     async fn start(&self) -> Host {
-        host(&self.home, json!({"readyPollSeconds": 1})).start().await
+        self.confined(json!({"readyPollSeconds": 1})).await.start().await
+    }
+
+    async fn confined(&self, config: Value) -> HostBuilder {
+        rbac::confined_host(&self.home, PLUGIN, config).await
     }
 
     /// Creates a VirtualCluster, of the sample version unless `fields` say otherwise.

@@ -26,7 +26,7 @@ async fn scenario_1_a_new_cluster_gets_the_finalizer_and_is_pending() {
 #[tokio::test]
 async fn scenario_2_the_next_pass_creates_the_secrets_and_etcd_and_waits() {
     let scene = Scene::new().await;
-    let host = host(&scene.home, json!({})).start().await;
+    let host = scene.confined(json!({})).await.start().await;
     let tenant = scene.tenant(NAME, json!({})).await;
     host.wait_log(json!({"message": "reconciled", "key": tenant.key, "result": "requeue_after", "after": "2s"})).await;
 
@@ -104,9 +104,21 @@ async fn scenario_5_an_unready_etcd_costs_an_attempt_and_keeps_the_secrets() {
     let secrets = scene.home.list(Kind::SECRET, Some(&tenant.root)).await;
     patient.stop().await;
 
-    let _hasty = host(&scene.home, json!({"readyPollSeconds": 1, "readyTimeoutSeconds": 1})).start().await;
+    let _hasty = scene.confined(json!({"readyPollSeconds": 1, "readyTimeoutSeconds": 1})).await.start().await;
     assert_eq!(tenant.failure().await, format!("{}/etcd is not ready in 1 seconds", tenant.root));
     assert_eq!(scene.home.list(Kind::SECRET, Some(&tenant.root)).await, secrets);
+}
+
+#[tokio::test]
+async fn scenario_5_the_default_limit_is_180_seconds() {
+    let scene = Scene::new().await;
+    let proxy = Proxy::to(&scene.home).await;
+    // Only the API server sets a creation time, so an old StatefulSet has to be made up.
+    let old = STATEFUL_SET.object("any/etcd", json!({"metadata": {"creationTimestamp": LONG_AGO}}));
+    let _old = proxy.inject(Match::new("get", "statefulsets"), 1, Fault::Answer(Reply::new(200, old.to_string())));
+    let _host = host(&proxy, json!({})).start().await;
+    let tenant = scene.tenant(NAME, pending_since(LONG_AGO)).await;
+    assert!(tenant.first_failure().await.ends_with("/etcd is not ready in 180 seconds"));
 }
 
 #[tokio::test]

@@ -73,6 +73,7 @@ fn to_request(event: &Value) -> Request {
         resource,
         subresource: text("/objectRef/subresource"),
         name: text("/objectRef/name"),
+        acting_as: text("/impersonatedUser/username"),
         uri: text("/requestURI"),
         body: event["requestObject"].clone(),
         code: serde_json::from_value(event["responseStatus"]["code"].clone()).unwrap_or_default(),

@@ -10,13 +10,7 @@ use kubegraft::devkit::{Enclosure, Tool};
 use serde_json::{Value, json};
 
 use super::{Host, Module, log::Log};
-use crate::{Cluster, OrFail, component, unique, workspace};
-
-/// The `kubegraft` command, as Cargo built it for this test run.
-pub fn kubegraft() -> Command {
-    let path = std::env::var_os("CARGO_BIN_EXE_kubegraft-under-test");
-    Command::new(path.expect("only `cargo test` builds the host for a test; elsewhere, use `HostBuilder::binary`"))
-}
+use crate::{Cluster, OrFail, command::compile_cache, component, kubegraft, unique};
 
 /// Something that a host can be pointed at: a [`Cluster`], a [`Proxy`](crate::Proxy), or the path of
 /// a kubeconfig.
@@ -37,12 +31,13 @@ impl Endpoint for PathBuf {
     }
 }
 
-/// The command line of a `kubegraft run`, made by [`Host::on`].
+/// The command line of a `kubegraft run` or `serve`.
 #[must_use = "nothing runs until `start` or `spawn`"]
 pub struct HostBuilder {
     enclosure: Enclosure,
     user: String,
     binary: Option<PathBuf>,
+    is_serving: bool,
     plugins: Vec<String>,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
@@ -53,7 +48,12 @@ impl HostBuilder {
         let user = unique("host");
         let args = vec!["--kubeconfig".into(), home.kubeconfig_for(&user).into()];
         let enclosure = Enclosure::new("host").or_fail("make a folder for the host");
-        Self { enclosure, user, binary: None, plugins: Vec::new(), args, env: Vec::new() }
+        Self { enclosure, user, binary: None, is_serving: false, plugins: Vec::new(), args, env: Vec::new() }
+    }
+
+    pub(crate) fn serving(mut self) -> Self {
+        self.is_serving = true;
+        self
     }
 
     /// Runs the workspace's plugin or test guest of that name.
@@ -82,8 +82,12 @@ impl HostBuilder {
 
     /// Grants a chart repository, and gives the host a helm.
     pub async fn charts(self, repo: &str) -> Self {
-        let helm = Tool::Helm.locate().await.or_fail("find helm");
-        self.args(["--allow-chart", repo, "--helm"]).args([helm])
+        self.args(["--allow-chart", repo]).with_helm().await
+    }
+
+    /// Gives the host a helm.
+    pub async fn with_helm(self) -> Self {
+        self.args(["--helm"]).args([Tool::Helm.locate().await.or_fail("find helm")])
     }
 
     /// Sets a variable in the host's environment.
@@ -104,10 +108,13 @@ impl HostBuilder {
         self
     }
 
-    /// Starts the host, and waits until every plugin has started.
+    /// Starts the host, and waits until it is ready and every plugin on its command line has started.
     pub async fn start(mut self) -> Host {
-        let plugins = std::mem::take(&mut self.plugins);
+        let (plugins, is_serving) = (std::mem::take(&mut self.plugins), self.is_serving);
         let host = self.spawn();
+        if is_serving {
+            host.wait_log(json!({"message": "ready"})).await;
+        }
         for plugin in plugins {
             host.wait_log(json!({"message": "plugin started", "plugin": plugin})).await;
         }
@@ -117,14 +124,11 @@ impl HostBuilder {
     /// Starts the host and returns at once, for a test that expects a plugin not to start.
     pub fn spawn(self) -> Host {
         let mut command = self.binary.map_or_else(kubegraft, Command::new);
-        command.arg("run").args(&self.args).env("TMPDIR", self.enclosure.dir()).envs(self.env);
-        let compile_cache = workspace::target_dir().join("compile-cache");
-        for (flag, value) in [
-            ("--log-format", OsStr::new("json")),
-            ("--log-level", OsStr::new("debug")),
-            ("--metrics-bind-address", OsStr::new("127.0.0.1:0")),
-            ("--cache-dir", compile_cache.as_os_str()),
-        ] {
+        command.arg(if self.is_serving { "serve" } else { "run" }).args(&self.args);
+        command.env("KUBEGRAFT_CACHE_DIR", compile_cache()).env("TMPDIR", self.enclosure.dir()).envs(self.env);
+        for (flag, value) in
+            [("--log-format", "json"), ("--log-level", "debug"), ("--metrics-bind-address", "127.0.0.1:0")]
+        {
             if !self.args.iter().any(|arg| arg.to_string_lossy().split('=').next() == Some(flag)) {
                 command.arg(flag).arg(value);
             }

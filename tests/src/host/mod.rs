@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 pub use self::{
-    builder::{Endpoint, HostBuilder, kubegraft},
+    builder::{Endpoint, HostBuilder},
     metrics::Metrics,
     module::Module,
 };
@@ -22,7 +22,7 @@ use crate::{Cluster, DEADLINE, OrFail, Request, cluster::direct_client, eventual
 /// How much of the log a failing test prints.
 const LOG_LINES_ON_FAILURE: usize = 200;
 
-/// A running `kubegraft run`. It is killed on drop, and prints its log if the test is failing.
+/// A running `kubegraft run` or `serve`. It is killed on drop, and prints its log if the test is failing.
 ///
 /// A `pattern` selects the log lines that have all its fields, such as
 /// `json!({"message": "reconciled", "key": "default/a"})`.
@@ -130,14 +130,21 @@ impl Host {
 
     /// Scrapes its `/metrics`.
     pub async fn metrics(&self) -> Metrics {
-        let line = self.wait_log(json!({"message": "serving metrics"})).await;
-        let scrape = async {
-            let url = format!("http://{}", line["address"].as_str().unwrap_or_default());
-            let client = direct_client(kube::Config::new(url.parse()?))?;
-            let request = http::Request::get("/metrics").body(Vec::new())?;
-            anyhow::Ok(tokio::time::timeout(DEADLINE, client.request_text(request)).await??)
-        };
-        Metrics(scrape.await.or_fail("scrape the host's metrics"))
+        Metrics(self.fetch("serving metrics", "/metrics").await.or_fail("scrape the host's metrics"))
+    }
+
+    /// Whether its `/healthz` or `/readyz` answers with success.
+    pub async fn passes_probe(&self, path: &str) -> bool {
+        self.fetch("serving probes", path).await.is_ok()
+    }
+
+    /// From the address in the log line with this message.
+    async fn fetch(&self, message: &str, path: &str) -> anyhow::Result<String> {
+        let line = self.wait_log(json!({"message": message})).await;
+        let url = format!("http://{}", line["address"].as_str().unwrap_or_default());
+        let client = direct_client(kube::Config::new(url.parse()?))?;
+        let request = http::Request::get(path).body(Vec::new())?;
+        Ok(tokio::time::timeout(DEADLINE, client.request_text(request)).await??)
     }
 
     /// Sends it a signal.

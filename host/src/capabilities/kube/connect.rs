@@ -23,6 +23,7 @@ impl Call {
         // Dialling once finds which of the granted addresses answers.
         let (_, address) =
             network::dial(&context.network(), &kubeconfig.server, network::Timeouts::default().connect).await?;
-        Ok(Cluster { credentials: Credentials::Plugin, client: kubeconfig.pinned_to(address).map_err(unusable)? })
+        let client = kubeconfig.pinned_to(address).map_err(unusable)?.fenced(context.home.fence());
+        Ok(Cluster { credentials: Credentials::Plugin, client })
     }
 }

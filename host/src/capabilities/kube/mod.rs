@@ -36,6 +36,12 @@ enum Credentials {
     Plugin,
 }
 
+impl Cluster {
+    fn is_home(&self) -> bool {
+        matches!(self.credentials, Credentials::Operator(None))
+    }
+}
+
 impl Context {
     /// The home cluster, or a granted one.
     pub fn cluster(&self, name: Option<&str>) -> Result<Cluster, Error> {
@@ -49,10 +55,14 @@ impl Context {
     }
 
     pub(super) fn authorize(&self, access: &Access) -> Result<(), Error> {
-        if access.is_allowed_by(&self.manifest.rules) {
+        let refusal = if !access.is_allowed_by(&self.manifest.rules) {
+            format!("the plugin's manifest does not allow it to {access}; add a rule for that")
+        } else if !self.grants.confinement.allows(access) {
+            format!("spec.namespaces confines the plugin, so it cannot {access}")
+        } else {
             return Ok(());
-        }
-        Err(Error::forbidden(format_args!("the plugin's manifest does not allow it to {access}; add a rule for that")))
+        };
+        Err(Error::forbidden(refusal))
     }
 }
 

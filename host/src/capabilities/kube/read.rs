@@ -74,8 +74,32 @@ impl Call {
         namespace: Option<&str>,
         json: Option<&[u8]>,
     ) -> Result<Page, Error> {
-        let operation = self.begin_read(cluster, kind, json, Verb::List).await?;
-        let Operation { context, resource, options, .. } = &operation;
+        let mut operation = self.begin_read(cluster, kind, json, Verb::List).await?;
+        let context = operation.context.clone();
+        let own = context.grants.confinement.within(None).filter(|_| cluster.is_home());
+        let spans_namespaces = operation.resource.namespaced && operation.namespace(namespace)?.is_none();
+        let Some(namespaces) = own.filter(|_| spans_namespaces) else {
+            return self.list_in(&operation, namespace).await;
+        };
+
+        // For a confined plugin, "all namespaces" is its own in turn. A token says which is next.
+        let token = operation.options.next.take().unwrap_or_default();
+        let (resume_at, inner) = token.split_once('/').unwrap_or_default();
+        operation.options.next = Some(inner.to_owned()).filter(|inner| !inner.is_empty());
+        let mut remaining = namespaces.range(resume_at.to_owned()..).peekable();
+        while let Some(namespace) = remaining.next() {
+            let Page { items, next } = self.list_in(&operation, Some(namespace)).await?;
+            let next = next.map(|inner| format!("{namespace}/{inner}"));
+            if next.is_some() || !items.is_empty() {
+                return Ok(Page { items, next: next.or_else(|| remaining.peek().map(|next| format!("{next}/"))) });
+            }
+            operation.options.next = None;
+        }
+        Ok(Page { items: Vec::new(), next: None })
+    }
+
+    async fn list_in(&mut self, operation: &Operation<'_>, namespace: Option<&str>) -> Result<Page, Error> {
+        let Operation { context, cluster, resource, options } = operation;
         let query = Query {
             namespace: operation.namespace(namespace)?.map(str::to_owned),
             labels: options.label_selector.clone().unwrap_or_default(),

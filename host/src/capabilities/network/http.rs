@@ -77,6 +77,7 @@ impl Call {
             if !context.manifest.capabilities.network.iter().any(|requested| requested.includes(&origin)) {
                 return Err(HttpError::NotRequested(origin));
             }
+            context.home.write_deadline().map_err(|error| HttpError::Invalid(error.message))?;
             let response = send(&context.network(), request, timeouts).await?;
             // wasmtime tells the guest only that a body failed. This also holds the permit until the body goes.
             let report = move |error| {

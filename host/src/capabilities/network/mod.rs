@@ -28,7 +28,7 @@ pub(crate) enum HttpError {
     Invalid(String),
     #[error("the manifest does not request {0}; add it to capabilities.network")]
     NotRequested(Origin),
-    #[error("{0} is not granted; pass --allow-network {0}")]
+    #[error("{0} is not granted; pass --allow-network {0}, or add it to spec.grants.network")]
     NotGranted(Origin),
     #[error(
         "{0} is at an address that is not granted, and a wildcard grants only public ones; grant it by name or CIDR"

@@ -1,0 +1,34 @@
+//! Asks the API server who a client is, and what it may do.
+
+use serde_json::{Value, json};
+
+use super::{Client, Error, Request};
+use crate::interface::Access;
+
+impl Client {
+    /// The user that the API server takes this client for.
+    pub(crate) async fn username(&self) -> Result<String, Error> {
+        let status = self.review("authentication.k8s.io/v1", "SelfSubjectReview", Value::Null).await?;
+        let name = status["userInfo"]["username"].as_str().map(str::to_owned);
+        name.ok_or_else(|| Error::unanswered(format_args!("{} did not say who we are", self.server())))
+    }
+
+    pub(crate) async fn may(&self, access: &Access<'_>) -> Result<bool, Error> {
+        let Access { verb, group, plural, subresource, namespace, name, .. } = access;
+        let attributes = json!({
+            "verb": verb, "group": group, "resource": plural, "subresource": subresource,
+            "namespace": namespace, "name": name,
+        });
+        let spec = json!({"resourceAttributes": attributes});
+        Ok(self.review("authorization.k8s.io/v1", "SelfSubjectAccessReview", spec).await?["allowed"] == true)
+    }
+
+    async fn review(&self, api_version: &str, kind: &str, spec: Value) -> Result<Value, Error> {
+        let mut review = json!({"apiVersion": api_version, "kind": kind});
+        if !spec.is_null() {
+            review["spec"] = spec;
+        }
+        let request = Request::review(format!("/apis/{api_version}/{}s", kind.to_lowercase()), review.to_string());
+        Ok(self.send_for_json::<Value>(&request).await?["status"].clone())
+    }
+}

@@ -1,0 +1,90 @@
+//! `kubegraft release`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use futures::{StreamExt, stream};
+
+use super::{ClusterFlags, HOST_NAMESPACE, print, run::named_file, status::find};
+use crate::{
+    api::Client,
+    operator::{ConditionType, FinalizerSite, PluginObject, release::granted_cluster},
+    telemetry::printable,
+};
+
+const AT_ONCE: usize = 8;
+
+#[derive(Args)]
+pub(super) struct Release {
+    /// The Plugin whose status lists the finalizers
+    plugin: String,
+    /// The host's namespace
+    #[arg(long, short, default_value = HOST_NAMESPACE)]
+    namespace: String,
+    /// Only list the objects that carry them
+    #[arg(long)]
+    dry_run: bool,
+    /// Take off this one instead, for a Plugin that is gone. The host logs these when one is removed
+    #[arg(long, value_name = "NAME,APIVERSION/KIND[,namespace=NAME][,cluster=NAME]")]
+    finalizer: Vec<FinalizerSite>,
+    /// Another cluster that the finalizers are in [default: as the Plugin is granted it]
+    #[arg(long, value_name = "NAME=KUBECONFIG", value_parser = named_file)]
+    cluster: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    home: ClusterFlags,
+}
+
+impl Release {
+    pub async fn execute(self) -> Result<()> {
+        let home = self.home.connect().await?;
+        let plugin = match self.finalizer.is_empty() {
+            true => Some(self.plugin(&home).await?),
+            false => None,
+        };
+        let sites = self.finalizer.iter().chain(plugin.iter().flat_map(|plugin| &plugin.status.finalizers));
+        let verb = if self.dry_run { "would release" } else { "released" };
+        let (mut released, mut failed) = (0, 0);
+        let mut fail = |what: &str, error: &dyn std::fmt::Display| {
+            failed += 1;
+            eprintln!("{}", printable(&format!("cannot release {what}: {error:#}")));
+        };
+        for site in sites {
+            let found = async {
+                let client = self.client(&home, site, plugin.as_ref()).await?;
+                anyhow::Ok((site.carriers(&client).await?, client))
+            };
+            let Ok((keys, client)) = found.await.inspect_err(|error| fail(&site.to_string(), error)) else { continue };
+            let release = async |key| (key, if self.dry_run { Ok(()) } else { site.release(&client, key).await });
+            let mut outcomes = stream::iter(&keys).map(release).buffered(AT_ONCE);
+            while let Some((key, outcome)) = outcomes.next().await {
+                let what = format!("{} {key} from {}", site.kind, site.name);
+                if outcome.inspect_err(|error| fail(&what, error)).is_ok() {
+                    released += 1;
+                    print(&format!("{verb} {}\n", printable(&what)))?;
+                }
+            }
+        }
+        ensure!(failed == 0, "some finalizers remain; mend what is said above, and run this again");
+        Ok(print(if released == 0 { "No object carries its finalizers.\n" } else { "" })?)
+    }
+
+    async fn plugin(&self, home: &Client) -> Result<PluginObject> {
+        let plugin = find(PluginObject::list(home, &self.namespace).await?, &self.plugin, &self.namespace);
+        let plugin = plugin.map_err(|error| anyhow::anyhow!("{error}; for one that was deleted, pass --finalizer"))?;
+        if plugin.status.condition(ConditionType::Ready).is_some_and(|ready| ready.is_true()) {
+            eprintln!("warning: {} is running, and will put its finalizers back; set spec.suspend first", plugin.name);
+        }
+        Ok(plugin)
+    }
+
+    async fn client(&self, home: &Client, site: &FinalizerSite, plugin: Option<&PluginObject>) -> Result<Client> {
+        let Some(name) = &site.cluster else { return Ok(home.clone()) };
+        let fix = || format!("pass --cluster {name}=KUBECONFIG");
+        match (self.cluster.iter().find(|(given, _)| given == name), plugin) {
+            (Some((_, kubeconfig)), _) => Client::from_kubeconfig(Some(kubeconfig), None).await,
+            (None, Some(plugin)) => granted_cluster(home, &self.namespace, plugin, name).await.with_context(fix),
+            (None, None) => bail!(fix()),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! `kubegraft serve`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use sha2::{Digest, Sha256};
+
+use super::{
+    ClusterFlags,
+    process::{Endpoints, ProcessFlags},
+};
+use crate::{
+    interface::{LabelSelector, Size, Span},
+    operator::{Election, Operator, Settings, Timing},
+    source::{oci::PublicKey, read_at_most},
+    telemetry::Readiness,
+};
+
+const MAX_KEY_FILE: Size = Size(1 << 20);
+
+#[derive(Args)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    /// The namespace whose Plugins to run [default: the pod's, or the context's]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Run only the Plugins with these labels
+    #[arg(long, short = 'l', value_name = "LABELS")]
+    selector: Option<LabelSelector>,
+    /// The folder that `file` sources are read from
+    #[arg(long, value_name = "DIR")]
+    plugin_dir: Option<PathBuf>,
+    /// Run only files, and artifacts that cosign has signed with one of these keys
+    #[arg(long, value_name = "KEY.pub")]
+    require_signature: Vec<PathBuf>,
+    /// The helm to install charts with [default: helm on PATH]
+    #[arg(long, value_name = "FILE", env = "KUBEGRAFT_HELM")]
+    helm: Option<PathBuf>,
+    #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
+    process: ProcessFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Leader election")]
+struct ElectionFlags {
+    /// Run plugins only while holding a Lease, and otherwise stand by
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
+    leader_elect: bool,
+    /// The Lease's name [default: kubegraft, with a hash of any --selector]
+    #[arg(long, value_name = "NAME")]
+    leader_election_id: Option<String>,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    leader_elect_lease_duration: Span,
+    /// How long a leader that cannot renew goes on writing
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    leader_elect_renew_deadline: Span,
+    /// How often to renew
+    #[arg(long, value_name = "DURATION", default_value = "2s")]
+    leader_elect_retry_period: Span,
+}
+
+impl Serve {
+    pub async fn execute(self) -> Result<()> {
+        let (stop, ready) = (self.process.begin()?, Readiness::default());
+        let connect = async {
+            let home = self.cluster.connect().await?;
+            let settings = self.settings(home.namespace()).await?;
+            let election = match self.election.leader_elect {
+                true => Some(self.election(&settings).await?),
+                false => None,
+            };
+            let home = home.fenced(election.as_ref().map(|election| election.fence.clone()));
+            let endpoints = Endpoints { metrics: ":8080", probes: ":8081", ready: ready.clone() };
+            Operator::connect(self.process.host(home, endpoints).await?, settings, election, stop.clone()).await
+        };
+        if let Some(operator) = stop.run_until_cancelled(connect).await.transpose()? {
+            operator.run(ready).await;
+        }
+        Ok(())
+    }
+
+    async fn settings(&self, default_namespace: &str) -> Result<Settings> {
+        if let Some(dir) = &self.plugin_dir {
+            ensure!(dir.is_dir(), "--plugin-dir {} is not a folder; check the path", dir.display());
+        }
+        let mut required_signers = Vec::new();
+        for file in &self.require_signature {
+            let read =
+                async { PublicKey::from_pem(&String::from_utf8_lossy(&read_at_most(file, MAX_KEY_FILE).await?)) };
+            required_signers.extend(read.await.with_context(|| format!("--require-signature {}", file.display()))?);
+        }
+        Ok(Settings {
+            namespace: self.namespace.as_deref().unwrap_or(default_namespace).to_owned(),
+            selector: self.selector.clone().unwrap_or_default(),
+            plugin_dir: self.plugin_dir.clone(),
+            cache_dir: self.process.sandbox.cache_dir(),
+            helm: self.helm.clone(),
+            required_signers,
+            grace: self.process.grace(),
+        })
+    }
+
+    async fn election(&self, Settings { namespace, selector, .. }: &Settings) -> Result<Election> {
+        let flags = &self.election;
+        let name = flags.leader_election_id.clone().unwrap_or_else(|| match selector.is_empty() {
+            true => "kubegraft".to_owned(),
+            false => format!("kubegraft-{}", hex::encode(&Sha256::digest(selector.to_string())[..4])),
+        });
+        let timing = Timing {
+            lease_duration: flags.leader_elect_lease_duration.0,
+            renew_deadline: flags.leader_elect_renew_deadline.0,
+            retry_period: flags.leader_elect_retry_period.0,
+        };
+        Election::new(self.cluster.connect().await?, namespace, &name, timing)
+    }
+}

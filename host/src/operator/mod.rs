@@ -1,0 +1,22 @@
+//! Plugin objects: running them in a cluster, and the tools that go with that.
+
+mod crd;
+mod election;
+mod inputs;
+mod loader;
+pub(crate) mod manifests;
+mod modules;
+mod object;
+mod publisher;
+pub(crate) mod release;
+mod serve;
+mod spec;
+mod status;
+mod supervisor;
+
+pub(crate) use crd::CRD;
+pub(crate) use election::{Election, Timing};
+pub(crate) use object::PluginObject;
+pub(crate) use serve::{Operator, Settings};
+pub(crate) use spec::{ConfigFrom, KeyRef};
+pub(crate) use status::{ConditionType, FinalizerSite};

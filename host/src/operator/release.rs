@@ -1,0 +1,153 @@
+//! Takes a plugin's finalizers off the objects that it no longer looks after.
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{FinalizerSite, PluginObject, spec::KeyRef};
+use crate::{
+    api::{Client, Error, PatchType, Request, UntrustedKubeconfig},
+    model::{Key, Kind, Query},
+};
+
+/// Each follows a write by someone else.
+const MAX_CONFLICTS: u32 = 10;
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: ObjectMeta,
+}
+
+impl FinalizerSite {
+    fn kind(&self) -> Kind {
+        Kind::new(&self.api_version, &self.kind)
+    }
+
+    /// The objects that carry the finalizer. A kind that is no longer served has none.
+    pub async fn carriers(&self, client: &Client) -> Result<Vec<Key>, Error> {
+        let resource = match client.resolve(&self.kind()).await {
+            Err(error) if error.is_not_served() => {
+                // Another version of the kind has the same objects.
+                let others = client.resources_in(self.kind().group()).await?;
+                let Some(other) = others.into_iter().find(|other| other.kind.kind == self.kind) else {
+                    return Ok(Vec::new());
+                };
+                let message =
+                    format!("{error}, or pass this finalizer with --finalizer and {}", other.kind.api_version);
+                return Err(Error { message, ..error });
+            }
+            resource => resource?,
+        };
+        let query = Query { namespace: self.namespace.clone(), ..Query::default() };
+        let objects = client.list_all(&resource, &Request::select(&resource, &query)?.metadata_list_only(true)).await?;
+        let carries = |json: &[u8]| {
+            serde_json::from_slice::<Head>(json)
+                .is_ok_and(|it| it.metadata.finalizers.is_some_and(|all| all.contains(&self.name)))
+        };
+        Ok(objects.into_iter().filter(|object| carries(&object.to_json(true))).map(|object| object.key).collect())
+    }
+
+    /// Takes it off one object, leaving the other finalizers as they are at that moment.
+    pub async fn release(&self, client: &Client, key: &Key) -> Result<(), Error> {
+        let resource = client.resolve(&self.kind()).await?;
+        let request = Request::to(&resource, key.namespace.as_deref(), Some(&key.name), None)?.metadata_only(true);
+        let mut conflicts = 0;
+        loop {
+            let attempt = async {
+                let ObjectMeta { finalizers, resource_version, .. } =
+                    client.send_for_json::<Head>(&request).await?.metadata;
+                let others: Vec<_> = finalizers.into_iter().flatten().filter(|name| *name != self.name).collect();
+                let patch = json!({"metadata": {"resourceVersion": resource_version, "finalizers": others}});
+                client.send(&request.clone().with_patch(PatchType::Merge, patch.to_string())).await
+            };
+            match attempt.await {
+                Err(error) if error.code == 409 && conflicts < MAX_CONFLICTS => conflicts += 1,
+                Err(error) if error.code != 404 => return Err(error),
+                _ => return Ok(()),
+            }
+        }
+    }
+}
+
+/// The client for a cluster that a Plugin is granted, or was when it last ran.
+pub(crate) async fn granted_cluster(
+    home: &Client,
+    namespace: &str,
+    plugin: &PluginObject,
+    name: &str,
+) -> Result<Client> {
+    let specs = [&plugin.spec].into_iter().chain(plugin.status.active.as_ref().map(|active| &active.spec));
+    let entry = specs.flat_map(|spec| &spec.grants.clusters).find(|entry| entry.name == name);
+    let KeyRef { name, key } = &entry.context("the Plugin is not granted it")?.kubeconfig_secret;
+    let secret: Option<Secret> = home.get(&Kind::new("v1", "Secret"), namespace, name).await?;
+    let kubeconfig = secret.and_then(|secret| secret.data?.remove(key));
+    let kubeconfig = kubeconfig.with_context(|| format!("there is no Secret {name:?} with the key {key:?}"))?;
+    UntrustedKubeconfig::parse(&kubeconfig.0, None).await?.into_client()
+}
+
+/// The command that releases a Plugin's objects once the Plugin itself is gone.
+pub(super) fn command(namespace: &str, plugin: &PluginObject) -> String {
+    let flags = plugin.status.finalizers.iter().map(|site| format!(" --finalizer {}", shell_word(&site.to_string())));
+    format!("kubegraft release {} -n {namespace}{}", plugin.name, flags.collect::<String>())
+}
+
+/// A plugin chooses the names, and an administrator pastes them.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=".contains(c)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+impl fmt::Display for FinalizerSite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{},{}/{}", self.name, self.api_version, self.kind)?;
+        let mut places = [("namespace", &self.namespace), ("cluster", &self.cluster)].into_iter();
+        places.try_for_each(|(what, name)| name.iter().try_for_each(|name| write!(f, ",{what}={name}")))
+    }
+}
+
+impl FromStr for FinalizerSite {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let mut parts = text.split(',');
+            let (name, (api_version, kind)) = (parts.next()?.into(), parts.next()?.rsplit_once('/')?);
+            let mut site = Self { name, api_version: api_version.into(), kind: kind.into(), ..Self::default() };
+            for part in parts {
+                match part.split_once('=').filter(|(_, name)| !name.is_empty())? {
+                    ("namespace", name) => site.namespace = Some(name.into()),
+                    ("cluster", name) => site.cluster = Some(name.into()),
+                    _ => return None,
+                }
+            }
+            Some(site)
+        };
+        parse().ok_or("write NAME,APIVERSION/KIND, and perhaps ,namespace=NAME and ,cluster=NAME")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_reads_as_it_is_written() {
+        for text in ["example.io/cleanup,example.io/v1/Widget", "a/b,v1/Secret,namespace=x,cluster=service"] {
+            assert_eq!(text.parse::<FinalizerSite>().unwrap().to_string(), text);
+        }
+        for bad in ["a/b", "a/b,Secret", "a/b,v1/Secret,ns=x", "a/b,v1/Secret,namespace="] {
+            assert!(bad.parse::<FinalizerSite>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_name_stays_one_word_in_a_shell() {
+        assert_eq!(shell_word("a'; $(b)"), r"'a'\''; $(b)'");
+    }
+}

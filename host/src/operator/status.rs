@@ -1,0 +1,165 @@
+//! A Plugin's `status`; the CRD describes each field.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::spec::{Spec, is_default};
+use crate::{capabilities::clip, interface::Manifest};
+
+const MAX_MESSAGE_BYTES: usize = 2048;
+/// So that a manifest can't grow a status past what the API server stores.
+const MAX_FINALIZER_SITES: usize = 512;
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Status {
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub host: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub active: Option<Active>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resolved: Option<Resolved>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub finalizers: BTreeSet<FinalizerSite>,
+    pub conditions: Vec<Condition>,
+}
+
+/// The last good revision.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub(crate) struct Active {
+    pub digest: String,
+    pub version: String,
+    pub generation: i64,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub(crate) struct Resolved {
+    pub generation: i64,
+    #[serde(rename = "ref")]
+    pub reference: String,
+}
+
+/// A finalizer, and where to look for it.
+#[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct FinalizerSite {
+    pub name: String,
+    pub api_version: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_transition_time: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ConditionType {
+    Ready,
+    UpToDate,
+    Degraded,
+}
+
+impl ConditionType {
+    pub const ALL: [Self; 3] = [Self::Ready, Self::UpToDate, Self::Degraded];
+
+    pub fn name(self) -> &'static str {
+        ["Ready", "UpToDate", "Degraded"][self as usize]
+    }
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+impl Status {
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind.name())
+    }
+
+    pub fn set(&mut self, kind: ConditionType, generation: i64, is_true: bool, reason: &str, message: &str) {
+        let status = if is_true { "True" } else { "False" };
+        let since = self.condition(kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        let condition = Condition {
+            kind: kind.name().to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: clip(message, MAX_MESSAGE_BYTES),
+            observed_generation: generation,
+            last_transition_time: since.unwrap_or_else(|| format!("{:.0}", jiff::Timestamp::now())),
+        };
+        self.conditions.retain(|old| old.kind != kind.name());
+        self.conditions.push(condition);
+        self.conditions.sort_by_key(|it| ConditionType::ALL.iter().position(|kind| kind.name() == it.kind));
+    }
+
+    /// Those of earlier revisions stay, as they may still be on objects. A site is no wider than
+    /// the plugin's watches, since another Plugin may use the same finalizer in other namespaces.
+    pub fn add_finalizers(&mut self, manifest: &Manifest, confinement: Option<&BTreeSet<String>>) {
+        for finalizer in &manifest.finalizers {
+            let watches = manifest.watches().filter(|watch| {
+                (&watch.cluster, &watch.api_version, &watch.kind)
+                    == (&finalizer.cluster, &finalizer.api_version, &finalizer.kind)
+            });
+            let watched: Option<BTreeSet<String>> = watches.map(|watch| watch.namespace.clone()).collect();
+            let confinement = confinement.filter(|_| finalizer.cluster.is_none());
+            let namespaces = match watched.as_ref().filter(|watched| !watched.is_empty()).or(confinement) {
+                Some(namespaces) => namespaces.iter().cloned().map(Some).collect(),
+                None => vec![None],
+            };
+            let room = MAX_FINALIZER_SITES.saturating_sub(self.finalizers.len());
+            self.finalizers.extend(namespaces.into_iter().take(room).map(|namespace| FinalizerSite {
+                name: clip(&finalizer.name, 320),
+                api_version: finalizer.api_version.clone(),
+                kind: finalizer.kind.clone(),
+                cluster: finalizer.cluster.clone(),
+                namespace,
+            }));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::operator::crd;
+
+    #[test]
+    fn every_field_of_the_crd_is_read() {
+        let status: Status = serde_json::from_value(crd::sample("status")).unwrap();
+        assert_eq!(json!(status), crd::sample("status"));
+    }
+
+    #[test]
+    fn the_time_of_a_transition_moves_only_with_the_status() {
+        let mut status = Status::default();
+        status.set(ConditionType::Ready, 1, false, "Loading", "");
+        status.conditions[0].last_transition_time = "earlier".into();
+        status.set(ConditionType::Ready, 2, false, "MissingRights", "");
+        assert_eq!(status.conditions[0].last_transition_time, "earlier");
+        status.set(ConditionType::Ready, 2, true, "Running", "");
+        status.conditions[0].last_transition_time.parse::<jiff::Timestamp>().unwrap();
+    }
+}

@@ -1,0 +1,161 @@
+//! Follows one Plugin object for as long as it exists.
+//!
+//! The leader runs the revision in the spec, or else the last good one, which it records in the
+//! status. A standby keeps that recorded revision compiled and synced, and runs nothing.
+
+mod lane;
+mod lead;
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
+
+use self::lane::{Lane, Staged};
+use super::{PluginObject, inputs::Inputs, loader::Loader, publisher::Publisher, release, serve::Site, status::Active};
+use crate::{
+    capabilities::{Recorder, Report, Severity},
+    plugin::{Plugin, Setback},
+};
+
+const LAST_EVENTS_WITHIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Supervisor {
+    site: Arc<Site>,
+    plugin: Plugin,
+    /// It closes when the object is gone.
+    object: watch::Receiver<Arc<PluginObject>>,
+    /// Notified when something that a revision depends on changes.
+    wake: Arc<Notify>,
+    loader: Loader,
+    recorder: Recorder,
+    running: Option<Staged>,
+    wanted: Lane,
+    last_good: Lane,
+    /// Held until the first attempts have ended, which the host's readiness waits for.
+    starting: Option<TaskTrackerToken>,
+}
+
+impl Supervisor {
+    pub fn new(site: Arc<Site>, plugin: Plugin, object: watch::Receiver<Arc<PluginObject>>) -> Self {
+        let wake = Arc::new(Notify::new());
+        let loader = Loader::new(site.clone(), plugin.log().clone(), Inputs::new(site.clone(), wake.clone()));
+        let recorder = plugin.span().in_scope(|| Recorder::start("host", plugin.log().clone()));
+        let (running, wanted, last_good) = Default::default();
+        let starting = Some(site.starting.token());
+        Self { site, plugin, object, wake, loader, recorder, running, wanted, last_good, starting }
+    }
+
+    /// Ends when the object is gone, or once the host has been told to stop and the plugin has drained.
+    pub async fn run(mut self) {
+        let (site, mut object) = (self.site.clone(), self.object.clone());
+        let mut terms = site.term.clone();
+        loop {
+            let term = *terms.borrow_and_update();
+            tokio::select! {
+                biased;
+                () = site.stop.cancelled() => return self.plugin.drain(site.settings.grace).await,
+                _ = async { object.wait_for(|_| false).await.is_err() } => return self.depart(term.is_some()),
+                Ok(()) = async { terms.wait_for(|now| *now != term).await.map(drop) } => {}
+                () = self.play(term.is_some()) => {}
+            }
+            if term.is_some() {
+                self.plugin.reset();
+                (self.wanted, self.last_good) = Default::default();
+                self.last_good.staged = self.running.take();
+            }
+        }
+    }
+
+    async fn play(&mut self, is_leader: bool) {
+        if !is_leader {
+            return self.stand_by().await;
+        }
+        let publisher = Publisher::new(self.site.clone(), self.object.clone());
+        let (slot, log) = (self.plugin.slot().clone(), self.plugin.log().clone());
+        tokio::join!(self.lead(&publisher), publisher.run(&slot, &log));
+    }
+
+    async fn stand_by(&mut self) {
+        let (mut objects, wake) = (self.object.clone(), self.wake.clone());
+        loop {
+            let object = self.begin();
+            let stay_warm = async {
+                if let Some(active) = object.status.active.as_ref().filter(|_| !object.spec.suspend) {
+                    while let Err(setback) = self.prepare_last_good(active, &object).await {
+                        self.starting = None;
+                        self.last_good.failed(setback, None);
+                        wait_until(self.last_good.due).await;
+                    }
+                    tracing::info!(digest = active.digest, "plugin is on standby");
+                } else {
+                    self.last_good = Lane::default();
+                }
+                self.starting = None;
+                pending().await
+            };
+            let differs = |now: &Arc<PluginObject>| {
+                (now.generation, &now.status.active) != (object.generation, &object.status.active)
+            };
+            tokio::select! {
+                () = stay_warm => {}
+                () = wake.notified() => {}
+                Ok(()) = async { objects.wait_for(differs).await.map(drop) } => {}
+            }
+        }
+    }
+
+    /// Starts afresh from the object as it is now.
+    fn begin(&mut self) -> Arc<PluginObject> {
+        let object = self.object.borrow().clone();
+        self.plugin.log().set_level(object.spec.log_level.as_ref().and_then(|level| level.parse().ok()));
+        self.loader.inputs.forget();
+        (self.wanted.due, self.last_good.due) = (Some(Instant::now()), Some(Instant::now()));
+        object
+    }
+
+    /// Stages the recorded revision under the current grants, unless it runs already or is the
+    /// very one that the spec is failing with.
+    async fn prepare_last_good(&mut self, active: &Active, object: &PluginObject) -> Result<(), Setback> {
+        let spec = active.spec.under(&object.spec);
+        let loaded = self.loader.load(&spec, Some(&active.digest)).await;
+        let (id, revision) = loaded.inspect_err(|_| self.last_good.staged = None)?;
+        if self.running.iter().chain(&self.wanted.staged).any(|other| other.id == id) {
+            self.last_good.staged = None;
+            return Ok(());
+        }
+        let _replaced = self.last_good.stage(&self.site.host, id, spec, revision)?;
+        self.last_good.staged.as_mut().expect("it was just staged").prepare(&self.wake).await
+    }
+
+    fn announce(&self, severity: Severity, reason: &str, note: &str) {
+        let regarding = &self.object.borrow().head.clone();
+        self.recorder.record(self.site.host.home(), Report { regarding, severity, reason, note });
+    }
+
+    /// Stops at once: the Plugin may have moved to a Deployment that is already starting it.
+    fn depart(mut self, is_leader: bool) {
+        self.plugin.halt();
+        tracing::info!("plugin removed");
+        let object = self.object.borrow().clone();
+        if is_leader && !object.status.finalizers.is_empty() {
+            let command = release::command(&self.site.settings.namespace, &object);
+            let note = format!("objects may still carry its finalizers; unless it runs elsewhere, run: {command}");
+            tracing::warn!("{note}");
+            self.announce(Severity::Warning, "FinalizersRemain", &note);
+        }
+        let recorder = self.recorder;
+        tokio::spawn(async move { timeout(LAST_EVENTS_WITHIN, recorder.flush()).await }.in_current_span());
+    }
+}
+
+async fn wait_until(due: Option<Instant>) {
+    match due {
+        Some(due) => sleep_until(due).await,
+        None => pending().await,
+    }
+}
