@@ -9,5 +9,6 @@ mod listeners;
 mod registry;
 mod sdk;
 mod sdk_http;
+mod serve;
 mod virtualcluster;
 mod widget;

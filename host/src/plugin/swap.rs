@@ -126,6 +126,9 @@ impl Plugin {
 
     /// Like [`Self::stop`], but it can be given another revision.
     pub(crate) async fn drain(&mut self, grace: Duration) {
+        if self.running.is_some() {
+            tracing::info!(parent: &self.span, "plugin is draining");
+        }
         let drain = async {
             let alone = self.slot.alone().await;
             self.slot.current.write().take();

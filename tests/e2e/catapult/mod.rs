@@ -2,6 +2,7 @@
 
 mod copying;
 mod deletion;
+mod served;
 
 use kubegraft_tests::{Cluster, Endpoint, Exclusive, Host, Kind, Value, json, read_yaml, workspace};
 

@@ -132,7 +132,7 @@ async fn a_repository_and_each_redirect_need_a_grant() {
         .await;
     assert_eq!(codes(&results), [403, 403]);
     assert!(
-        results[1]["error"].as_str().unwrap().ends_with(&format!("pass --allow-network {}", repo.url())),
+        results[1]["error"].as_str().unwrap().contains(&format!("pass --allow-network {}, or add it to", repo.url())),
         "{}",
         results[1]
     );

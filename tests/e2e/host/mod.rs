@@ -5,7 +5,7 @@ mod bad_input;
 mod charts;
 mod commands;
 mod network;
-mod probe;
+pub mod probe;
 mod reads;
 mod routing;
 mod sandbox;

@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod ports;
+mod served;
 mod wakes;
 
 use kubegraft_tests::{Cluster, Endpoint, Exclusive, Host, Kind, Value, json};
@@ -103,5 +104,5 @@ fn annotated(key: &str) -> Value {
 async fn an_empty_host_is_refused() {
     let home = Cluster::home().await;
     let host = Host::on(&home).plugin("inmemory-cluster").config("inmemory-cluster", json!({"host": ""})).spawn();
-    host.wait_mention("host must be an IP address or a DNS name; set it to").await;
+    host.wait_mention("host must be an IP address or a DNS name, without a port; set it to").await;
 }

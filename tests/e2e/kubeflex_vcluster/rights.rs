@@ -1,5 +1,7 @@
 //! The manifest's rules, as the API server applies them: it lets nobody grant a right they lack.
 
+use kubegraft_tests::{Installation, component};
+
 use super::*;
 
 #[test]
@@ -71,4 +73,19 @@ async fn a_hooks_role_grants_only_what_the_plugin_holds() {
 
     let _host = scene.start_with(json!({"extraRules": [rule]})).await;
     plane.ready().await;
+}
+
+#[tokio::test]
+async fn as_a_plugin_a_plane_comes_and_goes_as_the_plugins_account_helms_writes_too() {
+    let scene = Scene::new().await;
+    let site = Installation::new(&scene.home).await;
+    site.apply(site.manifests(component(PLUGIN), PLUGIN, &json!({"chartRepo": scene.repo.url()}), &[])).await;
+    let _host = site.host().with_helm().await.start().await;
+    scene.usual_hook().await;
+    let plane = scene.plane_up(json!({"postCreateHook": "h"})).await;
+    plane.ready().await;
+    scene.home.delete(PLANE, &plane.name).await;
+    scene.home.wait_gone(PLANE, &plane.name).await;
+    let writes = site.assert_writes_are_by(PLUGIN).await;
+    assert!(writes.iter().any(|write| write.name == "sh.helm.release.v1.vcluster.v1"));
 }

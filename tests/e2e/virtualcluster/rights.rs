@@ -1,5 +1,7 @@
 //! The other tests show that the manifest's rules are enough. These show that each is needed.
 
+use kubegraft_tests::{Installation, component};
+
 use super::{aliyun::Cloud, *};
 
 /// Takes a running tenant through its deletion, and returns the rights that the host never used.
@@ -38,4 +40,17 @@ async fn the_aliyun_provisioner_uses_every_right_that_it_asks_for_and_keeps_the_
     let manifest = rbac::manifest(PLUGIN, &json!({"provisioner": "aliyun", "aliyunEndpoint": cloud.mock.url()}));
     assert_eq!(unused_rights(&tenant, &host, &manifest).await, [""; 0]);
     assert_eq!(manifest["limits"], rbac::manifest(PLUGIN, &json!({}))["limits"]);
+}
+
+#[tokio::test]
+async fn as_a_plugin_a_tenant_comes_and_goes_as_the_plugins_account() {
+    let scene = Scene::new().await;
+    let site = Installation::new(&scene.home).await;
+    site.apply(site.manifests(component(PLUGIN), PLUGIN, &json!({"readyPollSeconds": 1}), &[])).await;
+    let _host = site.host().start().await;
+    let tenant = scene.tenant(NAME, json!({})).await;
+    tenant.bring_up().await;
+    tenant.delete().await;
+    tenant.wait_gone().await;
+    assert!(site.assert_writes_are_by(PLUGIN).await.iter().any(|write| write.is("create", "statefulsets")));
 }

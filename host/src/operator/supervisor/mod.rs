@@ -91,7 +91,7 @@ impl Supervisor {
                         self.last_good.failed(setback, None);
                         wait_until(self.last_good.due).await;
                     }
-                    tracing::info!(digest = active.digest, "plugin is on standby");
+                    tracing::info!(digest = active.digest, generation = active.generation, "plugin is on standby");
                 } else {
                     self.last_good = Lane::default();
                 }

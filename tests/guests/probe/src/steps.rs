@@ -115,6 +115,11 @@ fn other(step: &Value) -> Result<Value, Error> {
         }
         "store" => return state::compare_and_swap(text(step, "key"), bytes("old"), bytes("new")).map(Value::from),
         "countCalls" => return Ok((CALLS.fetch_add(1, Ordering::Relaxed) + 1).into()),
+        "quoteConfig" => {
+            let config = parse(&runtime::config());
+            let value = text(&config, text(step, "key"));
+            return Ok(json!({"length": value.len(), "text": value}));
+        }
         "surroundings" => return Ok(surroundings()),
         "event" => runtime::event(
             step["body"].to_string().as_bytes(),

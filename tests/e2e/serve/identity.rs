@@ -1,0 +1,120 @@
+//! Each plugin acts as its own account, and sees of a shared watch only what that account may.
+
+use std::time::Duration;
+
+use kubegraft_tests::eventually_within;
+
+use super::*;
+
+/// What the security page promises.
+const REVOKED_WITHIN: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn one_watch_serves_those_with_the_right_to_it_for_as_long_as_they_have_it() {
+    let scene @ Scene { site, probe } = &Scene::with(|probe| probe.watch(json!({}))).await;
+    let host = scene.start().await;
+    scene.install("b").await;
+    site.wait_current("b").await;
+    let mut without_maps = scene.manifests("c", &[]);
+    let role = without_maps.iter_mut().find(|object| object["kind"] == "Role").unwrap();
+    role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["configmaps"]));
+    // Leave to lack rights does not extend to a watch.
+    without_maps.last_mut().unwrap()["spec"]["allowMissingRights"] = json!(true);
+    site.apply(without_maps).await;
+
+    let denial = eventually("only the ConfigMaps to be missing", async || {
+        Some(scene.message("c", "Ready", "MissingRights").await).filter(|it| !it.contains("leases")).ok_or("Leases too")
+    });
+    assert_contains(&denial.await, &format!("{}/c may not list configmaps", site.namespace));
+    site.cluster.create(probe.map("m", "first", json!({}))).await;
+    probe.submit("reader", json!([{"do": "get", "key": probe.key("m"), "require": true}])).await;
+    for plugin in ["a", "b"] {
+        host.wait_log(reconciled(scene, plugin, "reader")).await;
+    }
+    let reads = async || {
+        let mut reads = site.requests().await;
+        reads.retain(|request| request.resource == "configmaps" && request.namespace == probe.namespace);
+        reads.iter().map(|read| format!("{} {}", read.verb, read.acting_as)).collect::<Vec<_>>()
+    };
+    assert_eq!(reads().await, ["list", "watch"].map(|verb| format!("{verb} {}", site.account("a"))));
+
+    let binding = scene.manifests("a", &[]).into_iter().find(|object| object["kind"] == "RoleBinding").unwrap();
+    site.cluster.delete(ROLE_BINDING, &key_of(&binding)).await;
+    let stopped = json!({"message": "plugin stopped", "plugin": "a"});
+    eventually_within(REVOKED_WITHIN, "a to be stopped", async || host.logs(&stopped).pop().ok_or("it runs")).await;
+    assert_eq!(site.wait_reason("a", "Ready", "MissingRights").await["status"], "False");
+
+    let has_read = |plugin: &str| {
+        results(&host, &json!({"plugin": plugin})).iter().any(|map| map["data"]["v"] == "second").then_some(())
+    };
+    let as_b = format!("watch {}", site.account("b"));
+    eventually("the watch to move", async || reads().await.contains(&as_b).then_some(()).ok_or("it has not")).await;
+    site.cluster.apply(probe.map("m", "second", json!({}))).await;
+    eventually("b to see the change", async || has_read("b").ok_or("it has not")).await;
+    assert_eq!([has_read("a"), has_read("c")], [None, None]);
+    assert_eq!(reads().await.iter().filter(|read| read.starts_with("list")).count(), 1);
+
+    site.apply([binding]).await;
+    eventually("a to be back", async || has_read("a").ok_or("it is not")).await;
+}
+
+#[tokio::test]
+async fn the_api_server_refuses_what_the_manifest_allows_and_the_account_lacks() {
+    let scene @ Scene { site, probe } = &Scene::with(|probe| probe.allow("", "configmaps", &["create"])).await;
+    let mut objects = scene.manifests("a", &[]);
+    let role = objects.iter_mut().find(|object| object["kind"] == "Role").unwrap();
+    role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["configmaps"]));
+    site.apply(objects).await;
+    let host = scene.host().start().await;
+    let message = scene.message("a", "Ready", "MissingRights").await;
+    assert_contains(&message, &format!("may not create configmaps in namespace {:?}; grant", probe.namespace));
+
+    site.edit("a", json!({"allowMissingRights": true})).await;
+    site.wait_current("a").await;
+    let outcome = probe.run(&host, json!([{"do": "create", "body": probe.map("m", "v", json!({}))}])).await;
+    assert_eq!(codes(&outcome), [403]);
+    assert_contains(outcome[0]["error"].as_str().unwrap(), &site.account("a"));
+}
+
+#[tokio::test]
+async fn a_plugin_cannot_be_the_host() {
+    let scene = Scene::new().await;
+    let host = scene.start().await;
+    scene.site.edit("a", json!({"serviceAccountName": "kubegraft"})).await;
+    assert_contains(&scene.message("a", "UpToDate", "InvalidSpec").await, "the host's own account");
+    scene.probe.run(&host, json!([])).await;
+}
+
+#[tokio::test]
+async fn namespaces_confine_a_plugin_that_asks_for_all() {
+    let mut scene = Scene::new().await;
+    scene.probe.controller()["primary"].as_object_mut().unwrap().remove("namespace");
+    scene.probe.config["manifest"]["rules"] = json!([
+        {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "create"]},
+    ]);
+    let scene @ Scene { site, probe } = &scene;
+    let (inside, outside) = (site.cluster.namespace("inside").await, site.cluster.namespace("outside").await);
+    let objects = scene.manifests("a", &["--namespaces", &format!("{},{inside}", probe.namespace)]);
+    let kinds: Vec<_> = objects.iter().map(|object| object["kind"].as_str().unwrap()).collect();
+    assert_eq!(kinds, ["ServiceAccount", "Role", "RoleBinding", "Role", "RoleBinding", "Plugin"]);
+    site.apply(objects).await;
+    for namespace in [&outside, &inside, &probe.namespace] {
+        site.cluster.create(MAP.object(&format!("{namespace}/in-{namespace}"), json!({}))).await;
+        site.cluster.create(LEASE.object(&format!("{namespace}/l"), json!({}))).await;
+    }
+    let host = scene.host().start().await;
+    host.wait_log(json!({"message": "reconciled", "key": format!("{inside}/l")})).await;
+
+    let elsewhere = MAP.object(&format!("{outside}/new"), json!({}));
+    let script = json!([{"do": "list"}, {"do": "get", "key": key_of(&elsewhere)}, {"do": "create", "body": elsewhere}]);
+    let outcome = probe.run(&host, script).await;
+    assert_eq!(outcome[0], json!([[format!("in-{inside}")], [format!("in-{}", probe.namespace)]]));
+    assert_eq!(codes(&outcome[1..]), [403, 403]);
+    assert_eq!(host.passes(&format!("{outside}/l")), 0);
+    assert!(site.requests().await.iter().all(|request| request.namespace != outside));
+
+    site.edit("a", json!({"namespaces": [probe.namespace]})).await;
+    site.wait_current("a").await;
+    assert_eq!(probe.run(&host, json!([{"do": "list"}])).await, [json!([[format!("in-{}", probe.namespace)]])]);
+}

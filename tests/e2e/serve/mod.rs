@@ -1,0 +1,94 @@
+//! `kubegraft serve`, under exactly the chart's RBAC, and the commands that go with it.
+
+mod bad_input;
+mod election;
+mod identity;
+mod lifecycle;
+mod manifests;
+mod removal;
+mod sources;
+
+use kubegraft_tests::{
+    Cluster, Host, HostBuilder, Installation, Kind, Value, component, eventually, includes, json, key_of, kubegraft,
+    output_of,
+};
+
+use crate::host::probe::{LEASE, MAP, Probe, codes, other_build, results};
+
+const ROLE_BINDING: Kind = Kind::new("rbac.authorization.k8s.io/v1", "RoleBinding");
+
+/// An installation, and the `probe` guest to run in it under any number of names.
+struct Scene {
+    site: Installation,
+    probe: Probe,
+}
+
+impl Scene {
+    async fn new() -> Self {
+        Self::with(|probe| probe).await
+    }
+
+    async fn with(configure: impl FnOnce(Probe) -> Probe) -> Self {
+        let probe = configure(Probe::new().await);
+        Self { site: Installation::new(&probe.cluster).await, probe }
+    }
+
+    /// A host with the probe in its `--plugin-dir`.
+    fn host(&self) -> HostBuilder {
+        with_guests(self.site.host())
+    }
+
+    /// The objects that install the probe as `name`, from the host's `--plugin-dir`.
+    fn manifests(&self, name: &str, flags: &[&str]) -> Vec<Value> {
+        self.site.manifests(component("probe"), name, &self.probe.config, &[&["--path=probe.wasm"], flags].concat())
+    }
+
+    async fn install(&self, name: &str) {
+        self.site.apply(self.manifests(name, &[])).await;
+    }
+
+    /// Installs the probe as `a`, and starts a host that runs it.
+    async fn start(&self) -> Host {
+        self.install("a").await;
+        let host = self.host().start().await;
+        self.site.wait_current("a").await;
+        host
+    }
+
+    /// Waits for a condition to have a reason, and returns its message.
+    async fn message(&self, plugin: &str, condition: &str, reason: &str) -> String {
+        self.site.wait_reason(plugin, condition, reason).await["message"].as_str().unwrap().to_owned()
+    }
+
+    /// Waits for an Event about an object, and returns it.
+    async fn wait_event(&self, key: &str, reason: &str) -> Value {
+        let (namespace, name) = key.split_once('/').unwrap();
+        let wanted = json!({"reason": reason, "involvedObject": {"name": name}});
+        eventually(&format!("an Event with {wanted}"), async || {
+            let events = self.site.cluster.list(Kind::EVENT, Some(namespace)).await;
+            events.iter().find(|event| includes(event, &wanted)).cloned().ok_or_else(|| json!(events))
+        })
+        .await
+    }
+
+    /// Runs a command as the administrator.
+    fn command(&self, args: &[&str]) -> Result<String, String> {
+        let mut command = kubegraft();
+        command.args(args).args(["--namespace", &self.site.namespace]);
+        output_of(command.arg("--kubeconfig").arg(self.site.cluster.kubeconfig()))
+    }
+}
+
+fn with_guests(host: HostBuilder) -> HostBuilder {
+    host.args(["--plugin-dir"]).args([component("probe").parent().unwrap()])
+}
+
+/// The log lines of the reconciles of one of the probe's Leases by one plugin.
+fn reconciled(scene: &Scene, plugin: &str, name: &str) -> Value {
+    json!({"message": "reconciled", "plugin": plugin, "key": scene.probe.key(name)})
+}
+
+#[track_caller]
+fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in: {text}");
+}

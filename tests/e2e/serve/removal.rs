@@ -1,0 +1,61 @@
+//! Removing a Plugin strands nothing silently.
+
+use super::*;
+
+const FINALIZER: &str = "probe.test/clean-up";
+
+/// A running probe that declares a finalizer, which the Leases `x` and `y` carry.
+async fn finalized() -> (Scene, Host) {
+    let finalizers = json!([{"name": FINALIZER, "apiVersion": LEASE.api_version, "kind": LEASE.kind}]);
+    let scene = Scene::with(|probe| probe.with("finalizers", finalizers)).await;
+    for (name, finalizers) in [("x", &[FINALIZER][..]), ("y", &["other.test/a", FINALIZER]), ("z", &["other.test/a"])] {
+        let lease = LEASE.object(&scene.probe.key(name), json!({"metadata": {"finalizers": finalizers}}));
+        scene.site.cluster.create(lease).await;
+    }
+    let host = scene.start().await;
+    (scene, host)
+}
+
+async fn finalizers(scene: &Scene) -> Value {
+    let leases = scene.site.cluster.list(LEASE, Some(&scene.probe.namespace)).await;
+    leases.into_iter().map(|mut lease| lease["metadata"]["finalizers"].take()).collect()
+}
+
+#[tokio::test]
+async fn release_takes_off_the_finalizers_in_the_status_and_no_others() {
+    let (scene, _host) = finalized().await;
+    let Scene { site, probe } = &scene;
+    let listed =
+        json!({"name": FINALIZER, "apiVersion": LEASE.api_version, "kind": "Lease", "namespace": probe.namespace});
+    // They may still be on objects after a revision that declares none.
+    site.edit("a", json!({"config": {"manifest": {"finalizers": null}}})).await;
+    assert_eq!(site.wait_current("a").await["finalizers"], json!([listed]));
+
+    let before = finalizers(&scene).await;
+    let report = |verb| ["x", "y"].map(|name| format!("{verb} Lease {} from {FINALIZER}\n", probe.key(name))).concat();
+    assert_eq!(scene.command(&["release", "a", "--dry-run"]).unwrap(), report("would release"));
+    assert_eq!(finalizers(&scene).await, before);
+    assert_eq!(scene.command(&["release", "a"]).unwrap(), report("released"));
+    assert_eq!(finalizers(&scene).await, json!([null, ["other.test/a"], ["other.test/a"]]));
+    assert_eq!(scene.command(&["release", "a"]).unwrap(), "No object carries its finalizers.\n");
+}
+
+#[tokio::test]
+async fn a_deleted_plugin_leaves_the_command_that_releases_its_objects() {
+    let (scene, host) = finalized().await;
+    let Scene { site, probe } = &scene;
+    site.cluster.delete(Kind::PLUGIN, &site.key("a")).await;
+    let event = scene.wait_event(&site.key("a"), "FinalizersRemain").await;
+    assert_contains(&scene.command(&["release", "a"]).unwrap_err(), "for one that was deleted, pass --finalizer");
+    eventually("its watch and its series to go", async || {
+        let metrics = host.metrics().await;
+        let is_left = metrics.to_string().contains(r#"plugin="a""#) || metrics.sum("kubegraft_watches", &[]).is_some();
+        if is_left { Err(metrics) } else { Ok(()) }
+    })
+    .await;
+
+    site.cluster.delete(LEASE, &probe.key("x")).await;
+    let (_, arguments) = event["message"].as_str().unwrap().split_once("run: kubegraft ").unwrap();
+    output_of(kubegraft().args(arguments.split(' ')).env("KUBECONFIG", site.cluster.kubeconfig())).unwrap();
+    site.cluster.wait_gone(LEASE, &probe.key("x")).await;
+}

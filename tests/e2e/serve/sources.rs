@@ -1,0 +1,99 @@
+//! Modules from ConfigMaps and files, and the last good revision. Registries are in the long suite.
+
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kubegraft_tests::Module;
+
+use super::*;
+
+impl Scene {
+    /// Installs the probe as `a`, with its module in the ConfigMap `a`.
+    async fn install_from_config_map(&self) {
+        self.site.apply(self.site.manifests(component("probe"), "a", &self.probe.config, &[])).await;
+    }
+
+    async fn store(&self, name: &str, module: &[u8]) {
+        let data = json!({"binaryData": {"plugin.wasm": BASE64_STANDARD.encode(module)}});
+        self.site.apply([MAP.object(&self.site.key(name), data)]).await;
+    }
+
+    async fn wait_active(&self, module: impl Into<Module>) {
+        let digest = module.into().digest();
+        let is_active = |plugin: &Value| plugin["status"]["active"]["digest"] == digest;
+        self.site.cluster.wait_for(Kind::PLUGIN, &self.site.key("a"), is_active).await;
+    }
+}
+
+#[tokio::test]
+async fn a_changed_config_map_is_swapped_in_and_a_bad_one_never() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let host = site.host().start().await;
+    scene.install_from_config_map().await;
+    scene.wait_active(component("probe")).await;
+    probe.run(&host, json!([{"do": "store", "key": "k", "new": "kept"}])).await;
+
+    for (module, problem) in [(&b"garbage"[..], "WebAssembly"), (&[0x1f, 0x8b, 0], "gzip is damaged")] {
+        scene.store("a", module).await;
+        host.wait_log_containing(json!({"message": "revision rejected"}), "error", problem).await;
+        site.wait_reason("a", "UpToDate", "InvalidModule").await;
+        assert_eq!(site.wait_reason("a", "Ready", "Running").await["status"], "True");
+    }
+    scene.store("a", &other_build()).await;
+    scene.wait_active(other_build()).await;
+    site.wait_current("a").await;
+    assert_eq!(probe.run(&host, json!([{"do": "load", "key": "k"}])).await, ["kept"]);
+    assert_eq!(host.metrics().await.sum("kubegraft_swaps_total", &[("plugin", "a")]), Some(1.0));
+    scene.wait_event(&site.key("a"), "Swapped").await;
+}
+
+#[tokio::test]
+async fn a_restart_after_a_rejected_upgrade_comes_back_on_the_last_good_revision() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let (warm, empty) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let restart =
+        async |cache: &tempfile::TempDir| site.host().args(["--cache-dir"]).args([cache.path()]).start().await;
+    scene.install_from_config_map().await;
+    let host = restart(&warm).await;
+    site.wait_current("a").await;
+
+    // The recorded spec still leads to the good bytes, and holds the good config.
+    scene.store("next", b"garbage").await;
+    site.edit("a", json!({"source": {"configMap": {"name": "next"}}, "config": {"unknown": 1}})).await;
+    site.wait_reason("a", "UpToDate", "InvalidModule").await;
+    host.stop().await;
+    let host = restart(&empty).await;
+    probe.run(&host, json!([])).await;
+    assert_eq!(scene.message("a", "Ready", "Running").await, "the last good revision runs");
+    host.stop().await;
+
+    // Now only a cache has them.
+    scene.store("a", b"overwritten").await;
+    let host = restart(&warm).await;
+    probe.run(&host, json!([])).await;
+    host.stop().await;
+
+    let _host = restart(&tempfile::tempdir().unwrap()).await;
+    let message = scene.message("a", "Ready", "InvalidModule").await;
+    assert_contains(&message, "The last good revision cannot run either: its source no longer holds sha256:");
+}
+
+#[tokio::test]
+async fn a_file_is_followed_and_confined_to_the_plugin_dir() {
+    let scene @ Scene { site, .. } = &Scene::new().await;
+    let dir = tempfile::tempdir().unwrap();
+    let _host = site.host().args(["--plugin-dir"]).args([dir.path()]).start().await;
+    scene.install("a").await;
+    assert_contains(&scene.message("a", "Ready", "SourceUnavailable").await, r#"there is no file "probe.wasm""#);
+    for module in [fs::read(component("probe")).unwrap(), other_build()] {
+        fs::write(dir.path().join("next"), &module).unwrap();
+        fs::rename(dir.path().join("next"), dir.path().join("probe.wasm")).unwrap();
+        scene.wait_active(module).await;
+    }
+
+    std::os::unix::fs::symlink(component("probe"), dir.path().join("link.wasm")).unwrap();
+    for path in ["link.wasm", "../probe.wasm", component("probe").to_str().unwrap()] {
+        site.edit("a", json!({"source": {"file": {"path": path}}})).await;
+        assert_contains(&scene.message("a", "UpToDate", "SourceUnavailable").await, "is outside --plugin-dir");
+    }
+}
