@@ -68,7 +68,8 @@ mod tests {
 
     #[test]
     fn anything_else_is_explained() {
-        let (pair, edwards) = (KeyPair::generate().unwrap(), KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap());
+        let [pair, edwards] =
+            [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ED25519].map(|kind| KeyPair::generate_for(kind).unwrap());
         for (pem, cause) in [
             (String::new(), "not a public key"),
             (pair.serialize_pem(), "a private key"),
@@ -76,7 +77,7 @@ mod tests {
             (pair.public_key_pem() + "-----BEGIN PUBLIC KEY-----\n", "damaged"),
             (edwards.public_key_pem(), "not ECDSA P-256"),
         ] {
-            let error = PublicKey::from_pem(&pem).err().unwrap().to_string();
+            let error = PublicKey::from_pem(&pem).map(|keys| keys.len()).expect_err(&pem).to_string();
             assert!(error.contains(cause), "{cause}: {error}");
         }
     }
