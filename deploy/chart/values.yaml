@@ -11,6 +11,26 @@ imagePullSecrets: []
 # Names everything that the release owns. Default: the release's name, with -kubegraft if it lacks that.
 fullnameOverride: ""
 
+# The plugins in the image. Each that is enabled gets its CRDs, a ServiceAccount, least RBAC and a
+# Plugin, as `kubegraft manifests` prints them. Each takes:
+#   config, configFrom, grants, limits, logLevel, suspend
+#             as in a Plugin's spec. A list under grants replaces the one that the plugin would get
+#   labels    for the Plugin
+#   crds      false if the cluster has them from elsewhere
+#   module    which of the four to run, for a further entry under a name of your own
+plugins:
+  # Needs config, and a kubeconfig in the Secret catapult-service. Set plural if that of
+  # managementCluster.kind is irregular.
+  catapult:
+    enabled: false
+  # Needs config.host.
+  inmemory-cluster:
+    enabled: false
+  kubeflex-vcluster:
+    enabled: false
+  virtualcluster:
+    enabled: false
+
 # One replica leads. The others stand by, with every plugin compiled and every cache synced.
 replicas: 2
 leaderElection:
@@ -21,7 +41,7 @@ leaderElection:
 # A label selector, such as team=a: this release runs only the Plugins that match. Releases that
 # share a namespace need selectors that no Plugin matches two of.
 selector: ""
-# cosign public keys in PEM. With any, every module but the image's own must be signed by one.
+# cosign public keys in PEM. With any, every module but those in /plugins must be signed by one.
 requireSignature: []
 
 # text or json.

@@ -1,6 +1,7 @@
 //! The end-to-end tests. They are one binary, so that they link once and share control planes.
 
 mod catapult;
+mod chart;
 mod harness;
 mod host;
 mod inmemory_cluster;

@@ -35,3 +35,14 @@ metadata:
 {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
 {{- end -}}
 {{- end }}
+
+{{/* The labels that the selector's key=value terms demand of a Plugin. */}}
+{{- define "kubegraft.selectedLabels" -}}
+{{- $labels := dict -}}
+{{- range .Values.selector | default "" | nospace | replace "==" "=" | splitList "," -}}
+{{- if regexMatch `^[-\w./]+=[-\w.]*$` . -}}
+{{- $_ := set $labels (splitList "=" . | first) (splitList "=" . | last) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $labels -}}
+{{- end }}

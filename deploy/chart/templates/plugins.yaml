@@ -1,0 +1,54 @@
+{{- /*
+The files in bundled/ are what `kubegraft manifests` prints. This picks one for each enabled plugin,
+replaces the stand-ins in it, and lays the plugin's values over its Plugin.
+*/ -}}
+{{- $crds := dict }}
+{{- range $name, $plugin := .Values.plugins }}
+{{- if $plugin.enabled }}
+  {{- $module := $plugin.module | default $name }}
+  {{- if not ($.Files.Glob (printf "bundled/%s/*" $module)) }}
+    {{- fail (printf "plugins.%s: the image has no plugin called %s; set module to one that values.yaml lists" $name $module) }}
+  {{- end }}
+  {{- if eq $name (include "kubegraft.fullname" $) }}
+    {{- fail (printf "plugins.%s would share the host's ServiceAccount; give it another name" $name) }}
+  {{- end }}
+  {{- if dig "crds" true $plugin }}
+    {{- $_ := set $crds $module true }}
+  {{- end }}
+
+  {{- $config := $plugin.config | default dict }}
+  {{- $plan := dict "variant" "default" "standIns" (dict "name" $name "home" $.Release.Namespace) "grants" dict "ports" dict "rules" list }}
+  {{- $_ := include (print "kubegraft.plan." $module) (dict "plan" $plan "name" $name "plugin" $plugin "config" $config) }}
+
+  {{- range $.Files.Get (printf "bundled/%s/%s.yaml" $module $plan.variant) | splitList "\n---\n" | rest }}
+    {{- $json := fromYaml . | toJson }}
+    {{- range $standIn, $value := $plan.standIns }}
+      {{- $json = replace (printf "xx-%s-xx" $standIn) (toString $value | toJson | trimPrefix "\"" | trimSuffix "\"") $json }}
+    {{- end }}
+    {{- $object := mustFromJson $json }}
+    {{- $labels := include "kubegraft.labels" $ | fromYaml }}
+
+    {{- if eq $object.kind "ClusterRole" }}
+      {{- $_ := set $object "rules" (concat $object.rules $plan.rules) }}
+    {{- else if eq $object.kind "Plugin" }}
+      {{- $labels = merge $labels (include "kubegraft.selectedLabels" $ | fromYaml) ($plugin.labels | default dict) }}
+      {{- $spec := omit $object.spec "config" }}
+      {{- range dig "grants" "listen" list $spec }}
+        {{- $_ := mergeOverwrite .ports $plan.ports }}
+      {{- end }}
+      {{- $_ := mergeOverwrite $spec (dict "grants" $plan.grants) (pick $plugin "config" "configFrom" "grants" "limits" "logLevel" "suspend" | deepCopy) }}
+      {{- $_ := set $object "spec" $spec }}
+    {{- end }}
+    {{- $_ := set $object.metadata "labels" $labels }}
+---
+{{ toYaml $object }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- range $module, $_ := $crds }}
+{{- range $.Files.Get (printf "bundled/%s/crds.yaml" $module) | splitList "\n---\n" | rest }}
+---
+{{ . }}
+{{- end }}
+{{- end }}

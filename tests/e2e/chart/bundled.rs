@@ -1,0 +1,115 @@
+//! The plugins that values enable.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubegraft_tests::{Value, includes, json, key_of, parse_yaml, read_yaml, workspace};
+
+use super::{chart, manifests, only, render};
+
+fn sample_config(plugin: &str) -> Value {
+    read_yaml(workspace::package_dir(plugin).unwrap().join("samples/config.yaml")).remove(0)
+}
+
+fn catapult_for(kind: &str) -> Value {
+    let mut config = sample_config("catapult");
+    config["managementCluster"]["kind"] = json!(kind);
+    config
+}
+
+/// What enabling `plugins` adds to a release.
+async fn added_by(plugins: Value, selector: &str) -> Vec<Value> {
+    let host = render("kubegraft", "home", &json!({"selector": selector})).await;
+    let all = render("kubegraft", "home", &json!({"selector": selector, "plugins": plugins})).await;
+    all.into_iter().filter(|object| !host.contains(object)).collect()
+}
+
+/// By kind and key, without what does not change their meaning: labels, and how rules are grouped.
+fn meanings(objects: Vec<Value>) -> BTreeMap<String, Value> {
+    let meaning = |mut object: Value| {
+        object["metadata"].as_object_mut().unwrap().remove("labels");
+        if let Some(rules) = object.get_mut("rules") {
+            *rules = json!(rules.as_array().unwrap().iter().flat_map(rights).collect::<BTreeSet<_>>());
+        }
+        if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+            spec.retain(|_, value| *value != json!({}));
+        }
+        (format!("{} {}", object["kind"], key_of(&object)), object)
+    };
+    objects.into_iter().map(meaning).collect()
+}
+
+/// Each combination of group, resource, name and verb.
+fn rights(rule: &Value) -> Vec<String> {
+    ["apiGroups", "resources", "resourceNames", "verbs"].iter().fold(vec![String::new()], |rights, field| {
+        let Some(values) = rule[field].as_array() else { return rights };
+        rights.iter().flat_map(|right| values.iter().map(move |value| format!("{right}{value}"))).collect()
+    })
+}
+
+#[tokio::test]
+async fn each_is_installed_as_manifests_prints_it() {
+    let values = read_yaml(chart().join("values.yaml")).remove(0);
+    let listed: BTreeSet<_> = values["plugins"].as_object().unwrap().keys().cloned().collect();
+    let folders = workspace::root().join("plugins").read_dir().unwrap().flatten();
+    let with_samples = folders.filter(|folder| folder.path().join("samples").is_dir());
+    assert_eq!(listed, with_samples.map(|folder| folder.file_name().into_string().unwrap()).collect());
+
+    let named_rule =
+        json!({"apiGroups": ["", "a.test"], "resources": ["b"], "resourceNames": ["c"], "verbs": ["bind"]});
+    let samples = listed.iter().map(|plugin| (plugin.as_str(), sample_config(plugin)));
+    for (plugin, config) in samples.chain([
+        ("catapult", catapult_for("Policy")),
+        ("catapult", catapult_for("Gateway")),
+        ("catapult", catapult_for("Redis")),
+        // YAML would take this namespace for a number.
+        ("inmemory-cluster", json!({"host": "capi.test", "namespace": "123", "minPort": 30000, "maxPort": 30010})),
+        ("kubeflex-vcluster", json!({})),
+        ("kubeflex-vcluster", json!({"chartRepo": "oci://charts.test/a", "extraRules": [named_rule]})),
+        ("virtualcluster", json!({"provisioner": "aliyun"})),
+        ("virtualcluster", json!({"provisioner": "aliyun", "aliyunEndpoint": "https://cs.test/"})),
+    ]) {
+        let rendered = meanings(added_by(json!({plugin: {"enabled": true, "config": config}}), "").await);
+        let printed = meanings(parse_yaml(&manifests(plugin, plugin, "home", &config)));
+        assert_eq!(Vec::from_iter(rendered.keys()), Vec::from_iter(printed.keys()), "{plugin} with {config}");
+        for (name, object) in &rendered {
+            assert_eq!(object, &printed[name], "{name} of {plugin} with {config}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn values_are_laid_over_the_plugin() {
+    let spec = json!({
+        "configFrom": [{"key": "jobImage", "secretKeyRef": {"name": "a", "key": "b"}}],
+        "grants": {"charts": [{"repo": "https://charts.test"}], "network": [{"cidr": "192.0.2.0/24"}]},
+        "limits": {"memory": "96Mi"},
+        "logLevel": "debug",
+        "suspend": true,
+    });
+    let mut values = json!({"enabled": true, "crds": false, "labels": {"tier": "1"}});
+    values.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
+    let objects = added_by(json!({"kubeflex-vcluster": values}), "team = a,tier in (1, 2),zone!=b").await;
+
+    let plugin = only(&objects, "Plugin");
+    let labels = json!({"team": "a", "tier": "1", "zone": null, "zone!": null});
+    assert!(includes(plugin, &json!({"metadata": {"labels": labels}, "spec": spec})), "{plugin:#}");
+    assert!(plugin["spec"]["limits"]["timeout"].is_string(), "the other limits are gone: {plugin:#}");
+    assert!(objects.iter().all(|object| object["kind"] != "CustomResourceDefinition"));
+}
+
+#[tokio::test]
+async fn one_module_runs_under_several_names() {
+    let entry = |kind| json!({"enabled": true, "module": "catapult", "config": catapult_for(kind)});
+    let mut mice = entry("Mouse");
+    mice["plural"] = json!("mice");
+    let objects = added_by(json!({"cats": entry("Cat"), "mice": mice}), "").await;
+    let crd = only(&objects, "CustomResourceDefinition");
+    assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
+
+    let objects = meanings(objects);
+    for name in ["cats", "mice"] {
+        assert_eq!(objects[&format!(r#""Plugin" home/{name}"#)]["spec"]["source"]["file"]["path"], "catapult.wasm");
+        let rights = objects[&format!(r#""ClusterRole" kubegraft:home:{name}"#)]["rules"].to_string();
+        assert!(rights.contains(&format!("{name}/status")), "{rights}");
+    }
+}

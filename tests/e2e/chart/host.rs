@@ -1,0 +1,95 @@
+//! The host's own objects.
+
+use std::collections::BTreeSet;
+
+use kubegraft_tests::{Cluster, Kind, Value, includes, json, key_of};
+
+use super::{helm, only, render};
+
+/// Turns on all that is optional and needs no further CRD.
+fn many_values() -> Value {
+    json!({
+        "selector": "team=a,tier in (1, 2)",
+        "requireSignature": ["-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----\n"],
+        "maxCalls": 64,
+        "dashboard": {"enabled": true},
+        "podLabels": {"team": "a"},
+        "tolerations": [{"operator": "Exists"}],
+        "extraEnv": [{"name": "NO_PROXY", "value": "*"}],
+        "extraVolumes": [{"name": "more", "configMap": {"name": "more"}}],
+        "extraVolumeMounts": [{"name": "more", "mountPath": "/plugins/more"}],
+    })
+}
+
+#[tokio::test]
+async fn helm_lint_passes() {
+    let mut everything = many_values();
+    everything["serviceMonitor"] = json!({"enabled": true});
+    everything["plugins"] = json!({"kubeflex-vcluster": {"enabled": true}, "virtualcluster": {"enabled": true}});
+    for values in [json!({}), everything] {
+        helm(&["lint", "--strict"], &values).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_real_server_admits_it_under_restricted_pod_security() {
+    let cluster = Cluster::home().await;
+    let namespace = cluster.namespace("chart").await;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    cluster.patch(Kind::NAMESPACE, &namespace, json!({"metadata": {"labels": labels}})).await;
+
+    for (release, values) in [("kubegraft", json!({})), ("other", many_values())] {
+        let objects = render(release, &namespace, &values).await;
+        // Applying refuses a field that the server does not know.
+        for object in &objects {
+            cluster.apply(object.clone()).await;
+        }
+        // The server judges pods, and no controller here makes them from the Deployment.
+        let template = only(&objects, "Deployment")["spec"]["template"].clone();
+        let mut pod = Kind::new("v1", "Pod").object(&format!("{namespace}/{release}"), template);
+        let admitted = pod.clone();
+        pod["spec"]["securityContext"].take();
+        let refusal = cluster.try_create(&pod).await.unwrap_err().to_string();
+        assert!(refusal.contains("violates PodSecurity"), "{refusal}");
+        let pod = cluster.create(admitted).await;
+        assert_eq!(pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
+    }
+}
+
+#[tokio::test]
+async fn two_releases_share_no_object_and_no_pod() {
+    let a = render("kubegraft", "shared", &many_values()).await;
+    let b = render("b", "shared", &many_values()).await;
+    assert_eq!(key_of(only(&a, "ServiceAccount")), "shared/kubegraft");
+
+    let names: BTreeSet<_> = a.iter().chain(&b).map(|object| (object["kind"].to_string(), key_of(object))).collect();
+    assert_eq!(names.len(), a.len() + b.len());
+    assert!(names.iter().all(|(_, key)| key.starts_with("shared/")), "something is cluster-scoped: {names:?}");
+
+    let pod_labels = |objects| &only(objects, "Deployment")["spec"]["template"]["metadata"]["labels"];
+    for (kind, pointer) in [
+        ("Deployment", "/spec/selector/matchLabels"),
+        ("PodDisruptionBudget", "/spec/selector/matchLabels"),
+        ("Service", "/spec/selector"),
+    ] {
+        let selector = only(&a, kind).pointer(pointer).unwrap();
+        assert!(includes(pod_labels(&a), selector) && !includes(pod_labels(&b), selector), "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn a_bad_value_is_named() {
+    let slow_aliyun = json!({"provisioner": "aliyun", "aliyunRequestTimeoutSeconds": 60});
+    for (values, expected) in [
+        (json!({"replicaCount": 3}), "replicaCount"),
+        (json!({"leaderElection": {"leaseDuration": "soon"}}), "leaseDuration"),
+        (json!({"requireSignature": ["cosign.pub"]}), "requireSignature"),
+        (json!({"plugins": {"catapult": {"enabled": true}}}), "plugins.catapult.config needs managementCluster.group"),
+        (json!({"plugins": {"widget": {"enabled": true}}}), "the image has no plugin called widget"),
+        (json!({"plugins": {"kubegraft": {"enabled": true, "module": "virtualcluster"}}}), "host's ServiceAccount"),
+        (json!({"plugins": {"virtualcluster": {"enabled": true, "config": slow_aliyun}}}), "set limits.timeout"),
+    ] {
+        let error = helm(&["template", "kubegraft"], &values).await.unwrap_err();
+        assert!(error.contains(expected), "{values}: {error}");
+    }
+}

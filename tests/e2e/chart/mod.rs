@@ -1,0 +1,49 @@
+//! The Helm chart, as real helm renders it. `cargo xtask e2e` installs it on a node.
+
+mod bundled;
+mod dashboard;
+mod generated;
+mod host;
+
+use std::{io::Write, path::PathBuf, process::Command};
+
+use kubegraft::devkit::Tool;
+use kubegraft_tests::{Value, component, kubegraft, output_of, parse_yaml, workspace};
+
+fn chart() -> PathBuf {
+    workspace::root().join("deploy/chart")
+}
+
+/// Runs `command` with `flag` naming a file that holds `input`. Returns its output, or else its error.
+fn output_for(command: &mut Command, flag: &str, input: &Value) -> Result<String, String> {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    write!(file, "{input}").unwrap();
+    output_of(command.arg(flag).arg(file.path()))
+}
+
+/// Runs helm on the chart.
+async fn helm(args: &[&str], values: &Value) -> Result<String, String> {
+    let mut helm = Command::new(Tool::Helm.locate().await.unwrap());
+    output_for(helm.env_clear().args(args).arg(chart()), "--values", values)
+}
+
+async fn render(release: &str, namespace: &str, values: &Value) -> Vec<Value> {
+    let yaml = helm(&["template", "--namespace", namespace, release], values).await;
+    parse_yaml(&yaml.unwrap_or_else(|error| panic!("{error}")))
+}
+
+/// What `kubegraft manifests` prints for a plugin in the image.
+fn manifests(plugin: &str, name: &str, namespace: &str, config: &Value) -> String {
+    let mut command = kubegraft();
+    command.arg("manifests").arg(component(plugin)).args(["--name", name, "--namespace", namespace]);
+    command.arg(format!("--path={plugin}.wasm"));
+    output_for(&mut command, "--config", config).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The one object of a kind.
+fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    match objects.iter().filter(|object| object["kind"] == kind).collect::<Vec<_>>()[..] {
+        [object] => object,
+        ref found => panic!("the chart has {} of kind {kind}", found.len()),
+    }
+}
