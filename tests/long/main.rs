@@ -2,3 +2,7 @@
 
 mod node;
 mod registry;
+
+use kubegraft_tests::Kind;
+
+const WIDGET: Kind = Kind::new("example.kubegraft.io/v1", "Widget");

@@ -10,7 +10,6 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use kubegraft_tests::{
     Module, Value, component, kubegraft,
     registry::{Options, Registry},
-    workspace,
 };
 use tempfile::TempDir;
 
@@ -40,7 +39,6 @@ impl User {
     async fn run(&self, args: &[&str]) -> Result<String, String> {
         let (mut command, dir) = (tokio::process::Command::from(kubegraft()), self.0.path());
         command.args(args).current_dir(dir).env("DOCKER_CONFIG", dir).env("PATH", dir);
-        command.env("KUBEGRAFT_CACHE_DIR", workspace::target_dir().join("compile-cache"));
         let output = command.output().await.unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         if output.status.success() {

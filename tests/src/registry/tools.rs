@@ -9,7 +9,7 @@ use kubegraft::devkit::Tool;
 use serde_json::Value;
 
 use super::Registry;
-use crate::{OrFail, kubegraft, unique, workspace};
+use crate::{OrFail, kubegraft, unique};
 
 /// One of cosign's formats.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,6 @@ impl Registry {
     pub async fn push(&self, module: &Path, artifact: &str) -> String {
         let mut push = tokio::process::Command::from(kubegraft());
         push.arg("push").arg(module).args([&format!("{}/{artifact}", self.front.backend), "--plain-http"]);
-        push.env("KUBEGRAFT_CACHE_DIR", workspace::target_dir().join("compile-cache"));
         let output = push.env("DOCKER_CONFIG", self.files.dir()).output().await.or_fail("run kubegraft push");
         assert!(output.status.success(), "{push:?} failed: {}", String::from_utf8_lossy(&output.stderr));
         self.digest(artifact).await
