@@ -37,7 +37,7 @@ mod source;
 mod telemetry;
 
 pub use api::Client;
-pub use capabilities::{Grants, NetworkGrant};
+pub use capabilities::{Grants, ListenGrant, NetworkGrant};
 pub use plugin::{Host, Plugin, Revision};
 pub use sandbox::{Module, Sandbox, SandboxOptions};
 

@@ -6,7 +6,7 @@ use schemars::schema_for;
 
 use crate::{
     api::Resource,
-    interface::{Chart, ConnectOptions, Info, Manifest, Options, Release},
+    interface::{Chart, ConnectOptions, Connection, Info, ListenerOptions, Manifest, Options, Release},
 };
 
 #[test]
@@ -14,6 +14,8 @@ fn the_published_schemas_match_the_types() {
     let schemas = [
         ("chart", schema_for!(Chart)),
         ("connect", schema_for!(ConnectOptions)),
+        ("connection", schema_for!(Connection)),
+        ("listener", schema_for!(ListenerOptions)),
         ("release", schema_for!(Release)),
         ("info", schema_for!(Info)),
         ("manifest", schema_for!(Manifest)),

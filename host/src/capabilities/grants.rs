@@ -5,9 +5,9 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
-use super::{NetworkGrant, charts, limits::LimitGrants};
+use super::{ListenGrant, NetworkGrant, charts, limits::LimitGrants, listen::Permit};
 use crate::{
     api::Client,
     interface::{Access, ChartRepo, Manifest},
@@ -21,6 +21,8 @@ pub struct Grants {
     pub clusters: BTreeMap<String, Client>,
     /// Where HTTP requests, `cluster.connect`, and the redirects of a chart repository may go.
     pub network: Vec<NetworkGrant>,
+    /// The ports that listeners may open, and the address that each is bound on.
+    pub listen: Vec<ListenGrant>,
     /// Chart repositories, each with those below its path.
     pub charts: Vec<ChartRepo>,
     /// The program that installs charts. Default: `helm` on `PATH`.
@@ -105,6 +107,7 @@ impl Grants {
             let fix = self.fix(&format!("--allow-chart {repo}"), "charts");
             bail!("it needs the chart repository {repo}, which is not granted; {fix}");
         }
+        Permit::new(requested.listen, self).check().map_err(|problem| anyhow!(problem))?;
 
         let mut fitted = self.clone();
         fitted.clusters.retain(|name, _| requested.clusters.contains(name));

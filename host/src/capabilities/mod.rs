@@ -6,6 +6,7 @@ mod grants;
 mod keys;
 mod kube;
 mod limits;
+pub(crate) mod listen;
 mod log;
 mod network;
 mod rights;
@@ -18,6 +19,7 @@ pub use grants::Grants;
 pub(crate) use grants::{Account, Confinement};
 pub use kube::Cluster;
 pub(crate) use limits::LimitGrants;
+pub use listen::ListenGrant;
 pub(crate) use log::{Log, clip};
 pub use network::NetworkGrant;
 pub(crate) use network::{HttpError, Timeouts};
@@ -35,16 +37,19 @@ use crate::{
 
 /// What a plugin keeps across its revisions.
 pub(crate) struct Belongings {
-    pub state: State,
+    pub state: Arc<State>,
+    pub listeners: listen::Listeners,
     pub writes: Writes,
     pub recorder: Recorder,
     lookups: network::Lookups,
 }
 
 impl Belongings {
-    pub fn new(plugin: &str, log: Arc<PluginLog>) -> Self {
+    pub fn new(plugin: &str, log: Arc<PluginLog>, handler: impl listen::Handler + 'static) -> Self {
+        let state = Arc::<State>::default();
         Self {
-            state: State::default(),
+            listeners: listen::Listeners::new(handler, state.clone()),
+            state,
             writes: Writes::default(),
             recorder: Recorder::start(plugin, log),
             lookups: Default::default(),
@@ -75,6 +80,7 @@ pub(crate) struct Watched {
 pub(crate) enum Purpose {
     Start,
     Route,
+    Request,
     Reconcile(Tracker),
 }
 

@@ -1,13 +1,20 @@
 //! Memory that a plugin's calls share.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
+};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::{api::Error, interface::Size};
 
 /// Charged for each entry, so that empty ones are not free.
 const ENTRY_OVERHEAD: usize = 96;
+
+/// A key and its value, where `None` means absent.
+type Entry = (String, Option<Vec<u8>>);
 
 #[derive(Default)]
 pub(crate) struct State(Mutex<Entries>);
@@ -16,6 +23,8 @@ pub(crate) struct State(Mutex<Entries>);
 struct Entries {
     values: BTreeMap<String, Box<[u8]>>,
     bytes: usize,
+    /// The keys that something waits on. Dropping a sender wakes its receivers.
+    awaited: HashMap<String, watch::Sender<()>>,
 }
 
 fn cost(key: &str, value: Option<&[u8]>) -> usize {
@@ -23,65 +32,127 @@ fn cost(key: &str, value: Option<&[u8]>) -> usize {
 }
 
 impl Entries {
-    fn keys(&self, prefix: &str) -> Vec<String> {
+    fn get(&self, key: &str) -> Option<&[u8]> {
+        self.values.get(key).map(|value| &**value)
+    }
+
+    fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &Box<[u8]>)> {
         let from_prefix = self.values.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from_prefix.map(|(key, _)| key).take_while(|key| key.starts_with(prefix)).cloned().collect()
+        from_prefix.take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    fn keys(&self, prefix: &str) -> Vec<String> {
+        self.under(prefix).map(|(key, _)| key.clone()).collect()
+    }
+
+    fn set(&mut self, key: String, value: Option<Vec<u8>>) {
+        self.bytes = self.bytes - cost(&key, self.get(&key)) + cost(&key, value.as_deref());
+        self.awaited.remove(&key);
+        match value {
+            Some(value) => self.values.insert(key, value.into()),
+            None => self.values.remove(&key),
+        };
     }
 }
 
 impl State {
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
-        self.0.lock().values.get(key).map(|value| value.to_vec())
+        self.0.lock().get(key).map(<[u8]>::to_vec)
     }
 
     pub fn keys(&self, prefix: &str) -> Vec<String> {
         self.0.lock().keys(prefix)
     }
 
-    /// Shrinking is always allowed, so that a revision with a lower limit can get back under it.
-    pub fn compare_and_swap(
-        &self,
-        key: String,
-        old: Option<&[u8]>,
-        new: Option<Vec<u8>>,
-        limit: Size,
-    ) -> Result<bool, Error> {
+    /// Fails rather than copy more than `limit`, which the caller could not hold.
+    pub fn scan(&self, prefix: &str, limit: Size) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        let entries = self.0.lock();
+        if entries.under(prefix).map(|(key, value)| (key.len() + value.len()) as u64).sum::<u64>() > limit.0 {
+            return Err(Error::too_large(format_args!("a scan of state found over {limit}; use a longer prefix")));
+        }
+        Ok(entries.under(prefix).map(|(key, value)| (key.clone(), value.to_vec())).collect())
+    }
+
+    /// Makes all changes or none. Shrinking is always allowed, so that a revision with a lower limit
+    /// can get back under it.
+    pub fn commit(&self, expected: &[Entry], changes: Vec<Entry>, limit: Size) -> Result<bool, Error> {
+        // Of two changes to one key, the later stands.
+        let changes: HashMap<_, _> = changes.into_iter().collect();
         let mut entries = self.0.lock();
-        if entries.values.get(&key).map(|value| &**value) != old {
+        if expected.iter().any(|(key, value)| entries.get(key) != value.as_deref()) {
             return Ok(false);
         }
-        let bytes = entries.bytes - cost(&key, old) + cost(&key, new.as_deref());
+        let bytes = changes
+            .iter()
+            .fold(entries.bytes, |bytes, (key, new)| bytes - cost(key, entries.get(key)) + cost(key, new.as_deref()));
         if bytes > entries.bytes && bytes as u64 > limit.0 {
             let message =
                 format_args!("the plugin's state would pass its limit of {limit}; delete some, or raise limits.state");
             return Err(Error::new(507, "InsufficientStorage", message));
         }
-        entries.bytes = bytes;
-        match new {
-            Some(value) => entries.values.insert(key, value.into()),
-            None => entries.values.remove(&key),
-        };
+        changes.into_iter().for_each(|(key, value)| entries.set(key, value));
         Ok(true)
     }
 
     pub fn delete_prefix(&self, prefix: &str) {
         let mut entries = self.0.lock();
         for key in entries.keys(prefix) {
-            let value = entries.values.remove(&key);
-            entries.bytes -= cost(&key, value.as_deref());
+            entries.set(key, None);
+        }
+    }
+
+    /// Returns once the value of `key` is not `seen`.
+    pub async fn differs(&self, key: &str, seen: Option<&[u8]>) {
+        while let Some(mut waiter) = self.wait_on(key, seen) {
+            let _ = waiter.written.changed().await;
+        }
+    }
+
+    fn wait_on<'a>(&'a self, key: &'a str, seen: Option<&[u8]>) -> Option<Waiter<'a>> {
+        let mut entries = self.0.lock();
+        (entries.get(key) == seen).then(|| Waiter {
+            written: entries.awaited.entry(key.to_owned()).or_default().subscribe(),
+            _leaving: Leaving { state: self, key },
+        })
+    }
+}
+
+struct Waiter<'a> {
+    // First, so that it no longer counts when `Leaving` looks.
+    written: watch::Receiver<()>,
+    _leaving: Leaving<'a>,
+}
+
+/// Forgets a key once nothing waits on it.
+struct Leaving<'a> {
+    state: &'a State,
+    key: &'a str,
+}
+
+impl Drop for Leaving<'_> {
+    fn drop(&mut self) {
+        let awaited = &mut self.state.0.lock().awaited;
+        if awaited.get(self.key).is_some_and(watch::Sender::is_closed) {
+            awaited.remove(self.key);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
+
+    fn entry(key: &str, value: &str) -> Entry {
+        (key.into(), Some(value.into()))
+    }
 
     #[test]
     fn a_swap_needs_the_current_value_and_room() {
         let state = State::default();
         let swap = |key: &str, old: Option<&[u8]>, new: &[u8], limit| {
-            state.compare_and_swap(key.into(), old, Some(new.into()), Size(limit))
+            state.commit(&[(key.into(), old.map(Vec::from))], vec![(key.into(), Some(new.into()))], Size(limit))
         };
         assert!(swap("a/1", None, b"one", 300).unwrap());
         assert!(!swap("a/1", None, b"two", 300).unwrap());
@@ -93,5 +164,35 @@ mod tests {
         state.delete_prefix("a/");
         assert!(swap("a/2", None, &[0; 100], 300).unwrap());
         assert_eq!(state.keys(""), ["a/2", "b"]);
+    }
+
+    #[test]
+    fn a_commit_makes_all_its_changes_or_none() {
+        let (state, limit) = (State::default(), Size(200));
+        assert!(state.commit(&[], vec![entry("a", "0"), entry("a", "1"), entry("b", "2")], limit).unwrap());
+        assert!(!state.commit(&[entry("a", "1"), entry("b", "0")], vec![entry("a", "3")], limit).unwrap());
+        assert_eq!(state.commit(&[], vec![entry("a", "3"), entry("c", "4")], limit).unwrap_err().code, 507);
+        assert!(state.commit(&[entry("b", "2")], vec![entry("c", "4"), ("b".into(), None)], limit).unwrap());
+        assert_eq!(state.scan("", Size(4)).unwrap(), [("a".into(), b"1".into()), ("c".into(), b"4".into())]);
+        assert_eq!(state.scan("", Size(3)).unwrap_err().code, 413);
+    }
+
+    #[test]
+    fn a_wait_ends_only_on_another_value_and_leaves_nothing_behind() {
+        let state = State::default();
+        let set = |key, value| state.commit(&[], vec![entry(key, value)], Size(1000)).unwrap();
+        set("a", "1");
+        assert!(state.differs("a", None).now_or_never().is_some());
+
+        let mut waiting = Box::pin(state.differs("a", Some(b"1")));
+        for key in ["b", "a", "b"] {
+            set(key, "1");
+            assert!(waiting.as_mut().now_or_never().is_none());
+        }
+        state.delete_prefix("a");
+        assert!(waiting.now_or_never().is_some());
+
+        assert!(state.differs("never", None).now_or_never().is_none());
+        assert!(state.0.lock().awaited.is_empty());
     }
 }

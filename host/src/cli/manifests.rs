@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::Client,
-    capabilities::{Confinement, NetworkGrant},
+    capabilities::{Confinement, ListenGrant, NetworkGrant},
     interface::document,
     operator::{
         ConfigFrom, KeyRef,
@@ -52,6 +52,9 @@ pub(super) struct Manifests {
     /// Grant an origin or addresses besides those that the plugin requests
     #[arg(long, value_name = "URL|CIDR[:PORT]", value_parser = |text: &str| text.parse::<NetworkGrant>().map(|_| text.to_owned()))]
     allow_network: Vec<String>,
+    /// Grant these ports, at this address [default: those that the plugin requests, at 127.0.0.1]
+    #[arg(long, value_name = "ADDR:MIN-MAX")]
+    allow_listen: Vec<ListenGrant>,
     /// Leave out the CRDs, for a cluster that has them
     #[arg(long)]
     skip_crds: bool,
@@ -119,7 +122,13 @@ impl Manifests {
         } else {
             objects.splice(0..0, installation.crds().into_iter().filter(|_| !self.skip_crds));
             let (delivery, config_from) = (self.delivery(named).await?, self.config_from.clone());
-            objects.extend(installation.plugin(delivery, public_config, config_from, &self.allow_network)?);
+            objects.extend(installation.plugin(
+                delivery,
+                public_config,
+                config_from,
+                &self.allow_network,
+                &self.allow_listen,
+            )?);
         }
 
         let mut yaml = String::new();

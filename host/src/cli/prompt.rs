@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    interface::{Capabilities, Controller, Info, Limits, Manifest, Rule, Verb, Watch},
+    interface::{Capabilities, Controller, Info, Limits, Listen, Manifest, Rule, Verb, Watch},
     telemetry::printable,
 };
 
@@ -178,13 +178,17 @@ fn cautions(manifest: &Manifest) -> Vec<String> {
 }
 
 fn grants(manifest: &Manifest) -> Vec<String> {
-    let Capabilities { clusters, network, connect, charts } = &manifest.capabilities;
+    let Capabilities { clusters, network, connect, charts, listen } = &manifest.capabilities;
     let clusters = clusters.iter().map(|name| format!("another cluster: --cluster {name}=KUBECONFIG"));
     let network = network.iter().map(|origin| format!("HTTP requests: --allow-network {origin}"));
     let connect =
         connect.then(|| "clusters that it finds credentials for: --allow-network with their addresses".to_owned());
     let charts = charts.iter().map(|repo| format!("Helm charts, installed within its rights: --allow-chart {repo}"));
-    clusters.chain(network).chain(connect).chain(charts).collect()
+    let listen = listen.map(|Listen { ports, optional }| {
+        let need = if optional { ", which it can do without" } else { "" };
+        format!("ports to serve HTTP on{need}: --allow-listen ADDR:{ports}")
+    });
+    clusters.chain(network).chain(connect).chain(charts).chain(listen).collect()
 }
 
 fn config_keys(info: &Info) -> Vec<String> {
@@ -215,7 +219,7 @@ mod tests {
                 {"apiGroups": [""], "resources": ["secrets"], "verbs": ["patch", "delete"]},
                 {"cluster": "edge", "namespace": "a", "apiGroups": ["x.io"], "kinds": ["B/status"], "resourceNames": ["c"], "verbs": ["get", "*"]},
             ],
-            "capabilities": {"clusters": ["edge"]},
+            "capabilities": {"clusters": ["edge"], "listen": {"ports": {"min": 80, "max": 81}, "optional": true}},
             "limits": {"memory": "1Gi"},
         });
         let manifest = Manifest::parse(manifest.to_string().as_bytes()).unwrap();
@@ -237,6 +241,7 @@ Take care:
 
 It needs you to grant:
   another cluster: --cluster edge=KUBECONFIG
+  ports to serve HTTP on, which it can do without: --allow-listen ADDR:80-81
 
 It may use:
   1Gi of memory, 10s of CPU and 2m in all for each call; 16Mi of state (not the defaults)

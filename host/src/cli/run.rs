@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::Client,
-    capabilities::{Grants, NetworkGrant},
+    capabilities::{Grants, ListenGrant, NetworkGrant},
     interface::{ChartRepo, document},
     source::{ConfigFiles, LocalPlugins, plugin_name},
     telemetry::Readiness,
@@ -70,6 +70,9 @@ pub(super) struct PluginFlags {
     /// Grant an origin, such as https://*.example.com, or addresses, such as 203.0.113.0/24:6443
     #[arg(long, value_name = "URL|CIDR[:PORT]")]
     allow_network: Vec<NetworkGrant>,
+    /// Grant ports to listen on, and the address that they are bound to, such as 127.0.0.1:20000-24000
+    #[arg(long, value_name = "ADDR:MIN-MAX")]
+    allow_listen: Vec<ListenGrant>,
     /// Grant a chart repository, and those below its path: https://... or oci://...
     #[arg(long, value_name = "URL")]
     allow_chart: Vec<ChartRepo>,
@@ -86,8 +89,13 @@ pub(super) fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> 
 impl PluginFlags {
     pub async fn resolve(self, files: Vec<PathBuf>) -> Result<LocalPlugins> {
         let configs = self.config_files(&files)?;
-        let mut grants =
-            Grants { network: self.allow_network, charts: self.allow_chart, helm: self.helm, ..Grants::default() };
+        let mut grants = Grants {
+            network: self.allow_network,
+            listen: self.allow_listen,
+            charts: self.allow_chart,
+            helm: self.helm,
+            ..Grants::default()
+        };
         for (name, kubeconfig) in &self.cluster {
             let client =
                 Client::from_kubeconfig(Some(kubeconfig), None).await.with_context(|| format!("--cluster {name}"))?;

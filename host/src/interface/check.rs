@@ -71,6 +71,9 @@ impl Manifest {
             Kind::new(&finalizer.api_version, &finalizer.kind).check().map_err(|problem| anyhow!(problem))
         })?;
         each("metrics", &self.metrics, check_metric)?;
+        if let Some(listen) = self.capabilities.listen {
+            listen.ports.check().map_err(|problem| anyhow!("capabilities.listen: {problem}"))?;
+        }
         check_limits(&self.limits).context("limits")
     }
 
@@ -206,6 +209,10 @@ mod tests {
             "manifestVersion is 2 and this host reads 1; upgrade kubegraft"
         );
         assert_eq!(problem("/controllers/0/workers", json!(0)), "controllers[0]: workers must be from 1 to 64");
+        assert_eq!(
+            problem("/capabilities", json!({"listen": {"ports": {"min": 2, "max": 1}}})),
+            "capabilities.listen: the ports 2-1 are backwards; put the lower first"
+        );
         assert_eq!(problem("/limits", json!({"memory": "5Gi"})), "limits: memory must be at most 4Gi");
         assert_eq!(
             problem("/metrics", json!([{"name": "a", "type": "gauge", "help": "", "labels": ["plugin"]}])),

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ChartRepo, Limits, Origin, Rule, Span, Watch, is_default};
+use super::{ChartRepo, Limits, Listen, Origin, Rule, Span, Watch, is_default};
 
 /// What a plugin watches and what it may do, for one config.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -96,6 +96,9 @@ pub struct Capabilities {
     /// The repositories that it installs charts from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub charts: Vec<ChartRepo>,
+    /// The ports that it serves HTTP on. It must export `kubegraft:listener/handler`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listen: Option<Listen>,
 }
 
 /// A metric, served as `kubegraft_plugin_<name>` with the label `plugin` added.

@@ -10,7 +10,7 @@ use super::{
     inputs::Inputs,
     modules::Modules,
     serve::Site,
-    spec::{ChartEntry, ClusterEntry, NetworkEntry, Spec},
+    spec::{ChartEntry, ClusterEntry, ListenEntry, NetworkEntry, Spec},
 };
 use crate::{
     api::{Client, UntrustedKubeconfig},
@@ -81,6 +81,7 @@ impl Loader {
         );
         Ok(Grants {
             network: each("network", &spec.grants.network, NetworkEntry::parse)?,
+            listen: each("listen", &spec.grants.listen, ListenEntry::parse)?,
             charts: each("charts", &spec.grants.charts, ChartEntry::parse)?,
             helm: self.site.settings.helm.clone(),
             account: Some(account),

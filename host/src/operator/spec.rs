@@ -7,7 +7,10 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{capabilities::NetworkGrant, interface::ChartRepo};
+use crate::{
+    capabilities::{ListenGrant, NetworkGrant},
+    interface::{ChartRepo, PortRange},
+};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -111,13 +114,7 @@ pub(crate) struct NetworkEntry {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) struct ListenEntry {
     pub bind: String,
-    pub ports: Ports,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub(crate) struct Ports {
-    pub min: u16,
-    pub max: u16,
+    pub ports: PortRange,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -147,6 +144,7 @@ impl Spec {
     pub fn under(&self, current: &Self) -> Self {
         let mut grants = current.grants.clone();
         grants.network.retain(|entry| entry.parse().is_ok());
+        grants.listen.retain(|entry| entry.parse().is_ok());
         grants.charts.retain(|entry| entry.parse().is_ok());
         Self { grants, namespaces: self.namespaces_within(current), ..self.clone() }
     }
@@ -186,6 +184,12 @@ impl NetworkEntry {
         let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
         let text = self.url.clone().unwrap_or_else(|| self.cidr.clone().unwrap_or_default() + &port);
         text.parse().map_err(|problem: String| anyhow!(problem))
+    }
+}
+
+impl ListenEntry {
+    pub fn parse(&self) -> Result<ListenGrant> {
+        ListenGrant::new(&self.bind, self.ports).map_err(|problem| anyhow!(problem))
     }
 }
 

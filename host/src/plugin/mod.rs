@@ -3,6 +3,7 @@
 mod candidate;
 mod controller;
 mod host;
+mod requests;
 mod review;
 mod revision;
 mod router;

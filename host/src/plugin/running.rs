@@ -36,7 +36,7 @@ pub(crate) struct Slot {
     pub(super) current: parking_lot::RwLock<Option<Arc<Wired>>>,
     /// The plugin's share of the sandbox's pool. A call takes as much of it as of the pool.
     gate: Arc<Semaphore>,
-    share: u32,
+    pub(super) share: u32,
 }
 
 impl Slot {

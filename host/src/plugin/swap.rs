@@ -13,6 +13,7 @@ use tracing::{Instrument, Span};
 use super::{
     Candidate, Cause, Host, Revision, Setback, Setbacks,
     controller::{Controller, error_text},
+    requests::Requests,
     router,
     running::{Running, Slot, Wired, version_of},
     watches::Declared,
@@ -29,8 +30,8 @@ use crate::{
 /// Slower than a reconcile's, because each try holds up the revision that is still running.
 const START_RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(300) };
 
-/// A named place in a [`Host`] where one revision at a time runs. Its watches, queues and state
-/// last from one revision to the next. Dropping it stops the plugin at once.
+/// A named place in a [`Host`] where one revision at a time runs. Its watches, queues, state and
+/// listeners last from one revision to the next. Dropping it stops the plugin at once.
 pub struct Plugin {
     host: Host,
     span: Span,
@@ -49,7 +50,7 @@ impl Plugin {
         let span = tracing::error_span!(parent: None, "plugin", plugin = name);
         let slot = Arc::new(Slot::new(name, host.sandbox().slots_per_plugin()));
         host.0.metrics.observe(&slot);
-        let (belongings, mailbox) = (Arc::new(span.in_scope(|| Belongings::new(name, log.clone()))), Mailbox::new());
+        let (belongings, mailbox) = (new_belongings(&slot, &span, &log), Mailbox::new());
         let router = router::start(slot.clone(), mailbox.clone());
         Self { host, span, log, slot, belongings, mailbox, controllers: Vec::new(), running: None, router }
     }
@@ -106,6 +107,8 @@ impl Plugin {
         let wired =
             self.wire(candidate, &controllers).map_err(|error| Setback::lasting(Cause::InvalidModule, error))?;
 
+        let belongings = self.belongings.clone();
+        let _trial = belongings.listeners.on_trial();
         let is_kept = |old: &Arc<Controller>| controllers.iter().any(|new| Arc::ptr_eq(old, new));
         let _alone = if wired.context.manifest.start.unwrap_or(wired.module.exports_start()) {
             Some(self.start(&wired).await?)
@@ -141,8 +144,9 @@ impl Plugin {
         self.halt();
     }
 
-    /// Cancels all calls and lets go of the watches. Only `state` stays for the next revision.
+    /// Cancels all calls and lets go of the watches and ports. Only `state` stays for the next revision.
     pub(crate) fn halt(&mut self) {
+        self.belongings.listeners.halt();
         self.slot.current.write().take();
         self.controllers.clear();
         self.mailbox = Mailbox::new();
@@ -155,7 +159,7 @@ impl Plugin {
     /// Like [`Self::halt`], for when another host takes over, and what this one remembers goes stale.
     pub(crate) fn reset(&mut self) {
         self.halt();
-        self.belongings = Arc::new(self.span.in_scope(|| Belongings::new(self.name(), self.log.clone())));
+        self.belongings = new_belongings(&self.slot, &self.span, &self.log);
     }
 
     /// The controllers of a revision: those of the last one where they fit, so that their queues go on.
@@ -227,6 +231,7 @@ impl Plugin {
     fn flip(&mut self, wired: Arc<Wired>, controllers: Vec<Arc<Controller>>) {
         let message = if self.running.is_some() { "plugin swapped" } else { "plugin started" };
         self.slot.swaps.fetch_add(self.running.is_some().into(), Ordering::Relaxed);
+        self.belongings.listeners.confine(wired.context.listen_permit());
         self.slot.current.write().replace(wired.clone());
         // The new routes open before the old ones close, so no event falls between them.
         self.running = Some(wired.run());
@@ -240,8 +245,13 @@ impl Plugin {
     }
 }
 
+fn new_belongings(slot: &Arc<Slot>, span: &Span, log: &Arc<PluginLog>) -> Arc<Belongings> {
+    Arc::new(span.in_scope(|| Belongings::new(&slot.plugin, log.clone(), Requests::new(slot))))
+}
+
 impl Drop for Plugin {
     fn drop(&mut self) {
+        self.belongings.listeners.halt();
         self.host.0.names.lock().remove(self.name());
     }
 }

@@ -13,6 +13,16 @@ wasmtime::component::bindgen!({
     with: { "kubegraft:controller/kube.cluster": crate::capabilities::Cluster },
 });
 
+pub(super) mod listener {
+    wasmtime::component::bindgen!({
+        path: "wit/listener",
+        world: "server",
+        exports: { default: async },
+    });
+
+    pub(in crate::sandbox) use self::{exports::kubegraft::listener::handler, kubegraft::listener::listeners};
+}
+
 pub(super) use self::{
     exports::kubegraft::controller::{lifecycle, reconciler, router},
     kubegraft::controller::{charts, keys, kube, runtime, state, types},

@@ -1,5 +1,7 @@
 //! A loaded plugin component, and calls into it.
 
+mod requests;
+
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,11 +13,11 @@ use wasmtime::{
 
 use super::{
     Failure, Fault, Sandbox,
-    bindings::{lifecycle, reconciler, router, types},
+    bindings::{lifecycle, listener::handler, reconciler, router, types},
     budget::within_time,
     engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
     guest::Guest,
-    shape,
+    shape::{self, CONTROLLER, LISTENER},
 };
 use crate::{
     capabilities::{Call, clip},
@@ -48,6 +50,7 @@ struct Code {
     reconciler: reconciler::GuestIndices,
     lifecycle: Option<lifecycle::GuestIndices>,
     router: Option<router::GuestIndices>,
+    handler: Option<handler::GuestIndices>,
 }
 
 impl Sandbox {
@@ -107,12 +110,16 @@ impl Code {
         Ok(Self {
             slots: needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)).max(1),
             reconciler: reconciler::GuestIndices::new(&linked).map_err(mismatch)?,
-            lifecycle: shape::exports(engine, component, "lifecycle")?
+            lifecycle: shape::exports(engine, component, CONTROLLER, "lifecycle")?
                 .then(|| lifecycle::GuestIndices::new(&linked))
                 .transpose()
                 .map_err(mismatch)?,
-            router: shape::exports(engine, component, "router")?
+            router: shape::exports(engine, component, CONTROLLER, "router")?
                 .then(|| router::GuestIndices::new(&linked))
+                .transpose()
+                .map_err(mismatch)?,
+            handler: shape::exports(engine, component, LISTENER, "handler")?
+                .then(|| handler::GuestIndices::new(&linked))
                 .transpose()
                 .map_err(mismatch)?,
             linked,
@@ -126,6 +133,7 @@ impl Code {
             let mut load = || {
                 self.lifecycle.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
                 self.router.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
+                self.handler.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
                 self.reconciler.load(&mut *store, &instance)
             };
             match load() {
@@ -200,6 +208,10 @@ impl Module {
         ensure!(
             code.lifecycle.is_some() || manifest.start != Some(true),
             "its manifest asks for `start`, but it does not export `lifecycle`"
+        );
+        ensure!(
+            code.handler.is_some() || manifest.capabilities.listen.is_none(),
+            "its manifest asks to listen, but it does not export `{LISTENER}/handler`"
         );
         Ok(manifest)
     }

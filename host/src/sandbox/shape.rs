@@ -6,7 +6,8 @@ use wasmtime::{Engine, component::Component};
 use crate::interface::Size;
 
 pub(crate) const MAX_MODULE: Size = Size(64 << 20);
-const PACKAGE: &str = "kubegraft:controller";
+pub(super) const CONTROLLER: &str = "kubegraft:controller";
+pub(super) const LISTENER: &str = "kubegraft:listener";
 const VERSION: &str = "1.0.0";
 
 /// What can be told before compiling.
@@ -27,27 +28,27 @@ pub(super) fn check_bytes(bytes: &[u8]) -> Result<()> {
 }
 
 /// Whether the component exports one of our interfaces, in a version that this host can call.
-pub(super) fn exports(engine: &Engine, component: &Component, interface: &str) -> Result<bool> {
-    let prefix = format!("{PACKAGE}/{interface}@");
+pub(super) fn exports(engine: &Engine, component: &Component, package: &str, interface: &str) -> Result<bool> {
+    let prefix = format!("{package}/{interface}@");
     let component = component.component_type();
     let Some(version) = component.exports(engine).find_map(|(name, _)| name.strip_prefix(&prefix)) else {
         return Ok(false);
     };
     ensure!(
         version.split('.').next() == VERSION.split('.').next(),
-        "it is built for {PACKAGE}@{version}, and this host has {VERSION}; rebuild it, or use a matching kubegraft"
+        "it is built for {package}@{version}, and this host has {VERSION}; rebuild it, or use a matching kubegraft"
     );
     Ok(true)
 }
 
 pub(super) fn check_world(engine: &Engine, component: &Component) -> Result<()> {
-    if exports(engine, component, "reconciler")? {
+    if exports(engine, component, CONTROLLER, "reconciler")? {
         return Ok(());
     }
     let component = component.component_type();
     let exported: Vec<&str> = component.exports(engine).map(|(name, _)| name).take(5).collect();
     let exported = if exported.is_empty() { "nothing".to_owned() } else { exported.join(", ") };
     bail!(
-        "it is a component for another world: it exports {exported}, and a plugin exports {PACKAGE}/reconciler@{VERSION}; build it with the kubegraft SDK or WIT"
+        "it is a component for another world: it exports {exported}, and a plugin exports {CONTROLLER}/reconciler@{VERSION}; build it with the kubegraft SDK or WIT"
     )
 }

@@ -25,10 +25,11 @@ use crate::{
 /// and build the manifest. It can reach neither a cluster nor `state`.
 ///
 /// `plugin!(describe, crds = [include_str!("../crds/widgets.yaml")])` also brings
-/// CustomResourceDefinitions, as YAML.
+/// CustomResourceDefinitions, as YAML. A last argument `handler = Type` exports a
+/// [`Handler`](crate::listen::Handler) for the plugin's listeners.
 #[macro_export]
 macro_rules! plugin {
-    ($describe:expr $(, crds = [$($crd:expr),* $(,)?])? $(,)?) => {
+    ($describe:expr $(, crds = [$($crd:expr),* $(,)?])? $(, handler = $handler:ty)? $(,)?) => {
         #[doc(hidden)]
         pub struct KubegraftPlugin;
 
@@ -47,6 +48,17 @@ macro_rules! plugin {
         // A native linker refuses the exports' names.
         #[cfg(target_family = "wasm")]
         $crate::__private::bindings::export!(KubegraftPlugin with_types_in $crate::__private::bindings);
+
+        $(
+            impl $crate::__private::Serves for KubegraftPlugin {
+                type Handler = $handler;
+            }
+
+            #[cfg(target_family = "wasm")]
+            $crate::__private::listener_bindings::export_handler!(
+                KubegraftPlugin with_types_in $crate::__private::listener_bindings
+            );
+        )?
     };
 }
 
@@ -93,8 +105,13 @@ pub trait Definition {
     fn plugin() -> impl Exports;
 }
 
-/// What every export does first. A panic aborts the instance, and its trap would not say why.
 fn enter<D: Definition>() -> impl Exports {
+    log_panics();
+    D::plugin()
+}
+
+/// What every export does first. A panic aborts the instance, and its trap would not say why.
+pub(crate) fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
         let message = panic.payload_as_str().unwrap_or("no message");
         match panic.location() {
@@ -102,7 +119,6 @@ fn enter<D: Definition>() -> impl Exports {
             None => log::error(format_args!("panicked: {message}"), &[]),
         }
     }));
-    D::plugin()
 }
 
 fn handle<D: Definition, T>(call: impl FnOnce(&Manifest) -> Result<T>) -> Result<T, host::Failure> {

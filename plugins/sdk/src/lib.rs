@@ -63,7 +63,7 @@ pub use crate::{
     error::{ApiError, ErrorExt, ResultExt},
     manifest::{Action, Controller, Filter, LabelMapping, Manifest, Rule, Verb, Watch, WatchEvent},
     object::{ConditionUpdate, Conditions, DynamicObject, Key, Kind, Object, Resource},
-    runtime::{Metric, event, http, keys, log, namespace, random, state, time},
+    runtime::{Metric, event, http, keys, listen, log, namespace, random, state, time},
 };
 
 /// What most plugins need: `use kubegraft_sdk::prelude::*`.
@@ -80,6 +80,7 @@ pub mod prelude {
 pub mod __private {
     pub use crate::{
         export::{Definition, Exports, Plugin},
-        host::bindings,
+        host::{bindings, listener_bindings},
+        runtime::listen::export::Serves,
     };
 }

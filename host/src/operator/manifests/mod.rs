@@ -12,12 +12,14 @@ use serde_json::{Map, Value, json};
 
 use super::{
     ConfigFrom, crd,
-    spec::{ChartEntry, ClusterEntry, FileSource, GrantsSpec, KeyRef, NetworkEntry, OciSource, Source, Spec},
+    spec::{
+        ChartEntry, ClusterEntry, FileSource, GrantsSpec, KeyRef, ListenEntry, NetworkEntry, OciSource, Source, Spec,
+    },
 };
 use crate::{
     api::Client,
-    capabilities::{Catalog, Confinement, LimitGrants},
-    interface::{Info, Manifest, Rule, Size, Verb},
+    capabilities::{Catalog, Confinement, LimitGrants, ListenGrant},
+    interface::{Info, Listen, Manifest, Rule, Size, Verb},
 };
 
 const MAX_CONFIG_MAP: Size = Size(1 << 20);
@@ -108,13 +110,15 @@ impl Installation<'_> {
     }
 
     /// The Plugin, after the ConfigMap that holds its module if there is one. It is granted all that
-    /// it requests, and `network`, which is spelled as for `--allow-network`.
+    /// it requests, and `network`, which is spelled as for `--allow-network`. It listens on loopback,
+    /// unless `listen` says where.
     pub fn plugin(
         &mut self,
         delivery: Delivery,
         config: Map<String, Value>,
         config_from: Vec<ConfigFrom>,
         network: &[String],
+        listen: &[ListenGrant],
     ) -> Result<Vec<Value>> {
         let (mut objects, mut source) = (Vec::new(), Source::default());
         let metadata = json!({"name": self.name, "namespace": self.namespace});
@@ -136,7 +140,7 @@ impl Installation<'_> {
             namespaces: self.confinement.0.clone(),
             config,
             config_from,
-            grants: self.grants(network),
+            grants: self.grants(network, listen),
             limits: serde_json::from_value(json!(LimitGrants::asked_by(self.manifest)))?,
             ..Spec::default()
         };
@@ -161,7 +165,7 @@ impl Installation<'_> {
         Ok(encoded)
     }
 
-    fn grants(&mut self, network: &[String]) -> GrantsSpec {
+    fn grants(&mut self, network: &[String], listen: &[ListenGrant]) -> GrantsSpec {
         let requested = &self.manifest.capabilities;
         let cluster = |name: &String| {
             let secret = format!("{}-{}", self.name, name.replace('_', "-"));
@@ -180,12 +184,20 @@ impl Installation<'_> {
         if requested.connect && network.is_empty() {
             self.notes.push("it connects to other clusters; grant their addresses with --allow-network".into());
         }
+        let entry = |grant: &ListenGrant| ListenEntry { bind: grant.bind.to_string(), ports: grant.ports };
+        let mut listen: Vec<_> = listen.iter().map(entry).collect();
+        if let Some(Listen { ports, .. }) = requested.listen.filter(|_| listen.is_empty()) {
+            listen.push(ListenEntry { bind: "127.0.0.1".to_owned(), ports });
+            self.notes.push(format!(
+                "only the host's own pod can reach its listeners; --allow-listen 0.0.0.0:{ports} opens them to others"
+            ));
+        }
         let origins = requested.network.iter().map(ToString::to_string).chain(network.iter().cloned());
         GrantsSpec {
             clusters,
             network: origins.map(|text| NetworkEntry::spelled(&text)).collect(),
+            listen,
             charts: requested.charts.iter().map(|repo| ChartEntry { repo: repo.to_string() }).collect(),
-            ..GrantsSpec::default()
         }
     }
 }

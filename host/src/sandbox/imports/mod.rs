@@ -6,6 +6,7 @@ mod charts;
 mod http;
 mod keys;
 mod kube;
+mod listeners;
 mod runtime;
 mod state;
 
@@ -15,7 +16,7 @@ use wasmtime::{
 };
 
 use super::{
-    bindings::{FullController, types},
+    bindings::{FullController, listener::Server, types},
     guest::Guest,
 };
 use crate::{
@@ -28,6 +29,7 @@ pub(super) fn linker(engine: &Engine) -> anyhow::Result<Linker<Guest>> {
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
     FullController::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    Server::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
     Ok(linker)
 }
 

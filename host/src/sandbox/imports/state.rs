@@ -15,8 +15,17 @@ impl state::Host for Guest {
     }
 
     fn compare_and_swap(&mut self, key: String, old: Option<Vec<u8>>, new: Option<Vec<u8>>) -> Reply<bool> {
+        self.commit(vec![(key.clone(), old)], vec![(key, new)])
+    }
+
+    fn scan(&mut self, prefix: String) -> Result<Vec<(String, Vec<u8>)>> {
         let context = self.call.context()?;
-        reply(context.belongings.state.compare_and_swap(key, old.as_deref(), new, context.manifest.limits.state))
+        Ok(context.belongings.state.scan(&prefix, context.manifest.limits.memory)?)
+    }
+
+    fn commit(&mut self, expected: Vec<state::Entry>, changes: Vec<state::Entry>) -> Reply<bool> {
+        let context = self.call.context()?;
+        reply(context.belongings.state.commit(&expected, changes, context.manifest.limits.state))
     }
 
     fn delete_prefix(&mut self, prefix: String) -> Result<()> {

@@ -4,9 +4,10 @@ mod controller;
 mod rule;
 mod watch;
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
 
 pub use self::{
     controller::{Action, Controller},
@@ -25,7 +26,8 @@ pub struct Manifest<'a> {
     controllers: Vec<Controller<'a>>,
     rules: Vec<Rule>,
     finalizers: Vec<Finalizer>,
-    requests: Requests,
+    /// As JSON, so that a plugin carries no code for the capabilities that it does not request.
+    capabilities: Map<String, Value>,
     limits: Limits,
     metrics: Vec<MetricDeclaration>,
     start: Option<Box<dyn Fn() -> Result<()> + 'a>>,
@@ -63,21 +65,42 @@ impl<'a> Manifest<'a> {
     }
 
     /// Requests HTTP to an origin, such as `https://api.example.com` or `https://*.example.com`.
-    pub fn network(mut self, origin: impl Into<String>) -> Self {
-        self.requests.network.push(origin.into());
-        self
+    pub fn network(self, origin: impl Into<String>) -> Self {
+        self.request("network", origin.into())
     }
 
     /// Requests [`Client::connect`](crate::Client::connect).
     pub fn connects(mut self) -> Self {
-        self.requests.connect = true;
+        self.capabilities.insert("connect".into(), true.into());
         self
     }
 
     /// Requests the charts of a repository. Helm acts within the rules, so they must cover the
     /// chart's objects, and Secrets in the release's namespace.
-    pub fn charts(mut self, repo: impl Into<String>) -> Self {
-        self.requests.charts.push(repo.into());
+    pub fn charts(self, repo: impl Into<String>) -> Self {
+        self.request("charts", repo.into())
+    }
+
+    /// Requests [listeners](crate::listen) on these ports, of which the operator must grant some.
+    pub fn listens(self, ports: RangeInclusive<u16>) -> Self {
+        self.request_ports(ports, false)
+    }
+
+    /// As [`listens`](Self::listens), for a plugin that also runs without the grant.
+    pub fn listens_if_granted(self, ports: RangeInclusive<u16>) -> Self {
+        self.request_ports(ports, true)
+    }
+
+    fn request_ports(mut self, ports: RangeInclusive<u16>, optional: bool) -> Self {
+        let listen = json!({"ports": {"min": ports.start(), "max": ports.end()}, "optional": optional});
+        self.capabilities.insert("listen".into(), listen);
+        self
+    }
+
+    fn request(mut self, capability: &str, address: String) -> Self {
+        if let Value::Array(addresses) = self.capabilities.entry(capability).or_insert(json!([])) {
+            addresses.push(address.into());
+        }
         self
     }
 
@@ -149,7 +172,7 @@ impl<'a> Manifest<'a> {
             controllers: &self.controllers,
             rules: &rules,
             finalizers: &self.finalizers,
-            capabilities: Capabilities { clusters, requests: &self.requests },
+            capabilities: Capabilities { clusters, others: &self.capabilities },
             limits: &self.limits,
             metrics: &self.metrics,
             start: self.start.is_some(),
@@ -175,17 +198,7 @@ struct Document<'a> {
 struct Capabilities<'a> {
     clusters: Vec<&'a str>,
     #[serde(flatten)]
-    requests: &'a Requests,
-}
-
-#[derive(Default, Serialize)]
-struct Requests {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    network: Vec<String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    connect: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    charts: Vec<String>,
+    others: &'a Map<String, Value>,
 }
 
 #[derive(Serialize)]
@@ -222,7 +235,6 @@ impl Serialize for Span {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
-    use serde_json::{Value, json};
 
     use super::*;
     use crate::Object;

@@ -3,6 +3,7 @@
 pub mod event;
 pub mod http;
 pub mod keys;
+pub mod listen;
 pub mod log;
 mod metric;
 pub mod random;

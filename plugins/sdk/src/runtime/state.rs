@@ -12,6 +12,8 @@
 //! # Ok(()) }
 //! ```
 
+pub mod raw;
+
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Context, Result, error, host, json};

@@ -1,0 +1,186 @@
+//! Listeners: ports that the host holds open for a plugin, and whose requests it hands to it.
+
+mod connection;
+mod desk;
+mod grant;
+mod handler;
+mod socket;
+mod stall;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::{collections::HashMap, io::ErrorKind, sync::Arc};
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+
+pub use self::grant::ListenGrant;
+use self::{
+    desk::{Desk, Line},
+    socket::Socket,
+};
+pub(crate) use self::{
+    grant::Permit,
+    handler::{Handler, Headers, Part, Request, Response, Unanswered, Wait},
+};
+use super::{Call, Context, Purpose, State, clip};
+use crate::interface::{ListenerOptions, document};
+
+const MAX_NAME_BYTES: usize = 512;
+const MAX_OPTIONS_BYTES: usize = 64 << 10;
+
+/// Why a listener was not opened or closed.
+#[derive(Debug)]
+pub(crate) struct Error {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Error {
+    fn not_granted(message: String) -> Self {
+        Self { reason: "NotGranted", message }
+    }
+
+    fn invalid(message: String) -> Self {
+        Self { reason: "Invalid", message }
+    }
+}
+
+/// One plugin's listeners. They last from one revision to the next.
+pub(crate) struct Listeners {
+    desk: Arc<Desk>,
+    span: Span,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    open: HashMap<Arc<str>, Open>,
+    /// The running revision's. It also binds calls that an earlier one still has in flight.
+    permit: Permit,
+    halt: CancellationToken,
+}
+
+struct Open {
+    socket: Socket,
+    options_digest: [u8; 32],
+}
+
+impl Listeners {
+    /// Logs go to the current span.
+    pub fn new(handler: impl Handler + 'static, state: Arc<State>) -> Self {
+        let desk = Arc::new(Desk::new(Box::new(handler), state));
+        Self { desk, span: Span::current(), table: Mutex::default() }
+    }
+
+    /// A revision that is `starting` does not run yet, and so brings its own permit.
+    fn open(&self, starting: Option<&Permit>, name: &str, json: &[u8]) -> Result<(), Error> {
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || json.len() > MAX_OPTIONS_BYTES {
+            return Err(Error::invalid(format!(
+                "a listener has a name of 1 to {MAX_NAME_BYTES} bytes, and 64Ki of options"
+            )));
+        }
+        // serde would quote a value that has the wrong type, and that may be the key.
+        let options: ListenerOptions = document::from_json(json).map_err(|error| {
+            let problem = format!("{error:#}");
+            Error::invalid(clip(problem.split('"').next().unwrap_or_default().trim_end(), 1024))
+        })?;
+        let options_digest: [u8; 32] = Sha256::digest(json).into();
+        // Held to the end, so that no socket is opened under a permit that has just been withdrawn.
+        let mut table = self.table.lock();
+        let address = starting.unwrap_or(&table.permit).address(options.port).map_err(Error::not_granted)?;
+        let is_current = |open: &Open| open.socket.address == address && open.options_digest == options_digest;
+        if table.open.get(name).is_some_and(is_current) {
+            return Ok(());
+        }
+
+        let tls = options.tls.as_ref().map(tls::acceptor).transpose().map_err(Error::invalid)?;
+        if let Some(open) = table.open.get_mut(name).filter(|open| open.socket.address == address) {
+            open.socket.set_tls(tls);
+            open.options_digest = options_digest;
+            return Ok(());
+        }
+        let line = Line { desk: self.desk.clone(), listener: name.into(), halt: table.halt.clone() };
+        let span = tracing::error_span!(parent: &self.span, "listener", listener = name);
+        let socket = Socket::bind(address, tls, line, span).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => Error {
+                reason: "PortInUse",
+                message: format!("{address} is in use; stop what holds it, or use another port"),
+            },
+            _ => Error { reason: "Unavailable", message: format!("cannot listen on {address}: {error}") },
+        })?;
+        tracing::info!(listener = name, %address, tls = options.tls.is_some(), "listening");
+        table.open.insert(name.into(), Open { socket, options_digest });
+        Ok(())
+    }
+
+    fn close(&self, name: &str) {
+        if let Some(Open { socket, .. }) = self.table.lock().open.remove(name) {
+            tracing::info!(listener = name, address = %socket.address, "stopped listening");
+        }
+    }
+
+    /// Follows a new revision, and closes the listeners that it could not have opened.
+    pub fn confine(&self, permit: Permit) {
+        self.table.lock().permit = permit;
+        self.prune();
+    }
+
+    /// For the time of a swap. However that ends, what a `start` opened stays only if the revision
+    /// that then runs may have it.
+    pub fn on_trial(&self) -> Trial<'_> {
+        Trial(self)
+    }
+
+    fn prune(&self) {
+        let Table { open, permit, .. } = &mut *self.table.lock();
+        open.retain(|name, Open { socket: Socket { address, .. }, .. }| {
+            let is_kept = permit.address(address.port()) == Ok(*address);
+            if !is_kept {
+                tracing::info!(parent: &self.span, listener = &**name, %address, "stopped listening");
+            }
+            is_kept
+        });
+    }
+
+    /// Closes every listener, and ends the handler's calls in flight.
+    pub fn halt(&self) {
+        self.confine(Permit::default());
+        std::mem::take(&mut self.table.lock().halt).cancel();
+    }
+}
+
+/// See [`Listeners::on_trial`].
+pub(crate) struct Trial<'a>(&'a Listeners);
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.0.prune();
+    }
+}
+
+impl Context {
+    pub fn listen_permit(&self) -> Permit {
+        Permit::new(self.manifest.capabilities.listen, &self.grants)
+    }
+}
+
+impl Call {
+    pub fn open_listener(&self, name: &str, options: &[u8]) -> Result<(), Error> {
+        let context = self.context_for_listening()?;
+        let starting = matches!(self.scope, Some((_, Purpose::Start))).then(|| context.listen_permit());
+        context.belongings.listeners.open(starting.as_ref(), name, options)
+    }
+
+    pub fn close_listener(&self, name: &str) -> Result<(), Error> {
+        self.context_for_listening()?.belongings.listeners.close(name);
+        Ok(())
+    }
+
+    fn context_for_listening(&self) -> Result<&Arc<Context>, Error> {
+        self.context_for_writing().map_err(|refusal| Error::not_granted(refusal.message))
+    }
+}

@@ -1,0 +1,95 @@
+//! The documents of the listener capability.
+
+use std::{fmt, net::SocketAddr, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+
+/// A request to open listeners.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listen {
+    /// The ports that it may open. The operator must grant at least one of them.
+    pub ports: PortRange,
+    /// Whether the plugin also runs without a grant. `open` then fails with `NotGranted`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+}
+
+/// TCP ports, with both ends included.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct PortRange {
+    /// The lowest.
+    #[schemars(range(min = 1))]
+    pub min: u16,
+    /// The highest.
+    #[schemars(range(min = 1))]
+    pub max: u16,
+}
+
+impl PortRange {
+    pub(crate) fn check(self) -> Result<Self, String> {
+        match self {
+            Self { min: 0, .. } => Err("0 is not a port; use 1 to 65535".to_owned()),
+            Self { min, max } if min > max => Err(format!("the ports {self} are backwards; put the lower first")),
+            _ => Ok(self),
+        }
+    }
+
+    pub(crate) fn contains(self, port: u16) -> bool {
+        (self.min..=self.max).contains(&port)
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.min <= other.max && other.min <= self.max
+    }
+}
+
+impl FromStr for PortRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (min, max) = text.split_once('-').unwrap_or((text, text));
+        let port = |text: &str| text.parse().map_err(|_| format!("{text:?} is not a port; use 1 to 65535"));
+        Self { min: port(min)?, max: port(max)? }.check()
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.min, self.max)
+    }
+}
+
+/// The options of `listeners.open`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ListenerOptions {
+    /// The TCP port.
+    pub port: u16,
+    /// Makes it speak TLS 1.2 and 1.3. Clients are not asked for a certificate. Default: plain HTTP.
+    #[serde(default)]
+    pub tls: Option<Tls>,
+}
+
+/// What a listener proves itself with.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    /// Its certificate and then any intermediates, as PEM.
+    pub certificate: String,
+    /// Its RSA, ECDSA or Ed25519 private key, as PEM.
+    pub key: String,
+}
+
+/// What a handler is told of the connection that a request came over.
+#[derive(Clone, Copy, JsonSchema, Serialize)]
+pub(crate) struct Connection {
+    /// The client's address and port.
+    pub peer: SocketAddr,
+    /// Whether it uses TLS.
+    pub tls: bool,
+}
