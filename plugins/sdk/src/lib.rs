@@ -45,6 +45,8 @@ mod host;
 mod json;
 mod manifest;
 mod object;
+#[cfg(feature = "pki")]
+pub mod pki;
 mod runtime;
 
 pub use anyhow::{self, Context, Error, Result, bail, ensure};

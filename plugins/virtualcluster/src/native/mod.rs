@@ -1,6 +1,5 @@
 //! Runs a control plane as StatefulSets in the root namespace, from a ClusterVersion's templates.
 
-mod authority;
 mod blueprint;
 mod secrets;
 

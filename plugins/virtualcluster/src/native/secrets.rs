@@ -3,20 +3,23 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kubegraft_sdk::{k8s_openapi::api::core::v1::Secret, prelude::*};
-use serde_json::json;
-use x509_cert::{
-    der::{
-        asn1::Ia5String,
-        oid::db::rfc5280::{ID_KP_CLIENT_AUTH, ID_KP_SERVER_AUTH},
+use kubegraft_sdk::{
+    k8s_openapi::api::core::v1::Secret,
+    pki::{
+        self, Authority, Holder, Pair,
+        x509_cert::{
+            der::{
+                asn1::Ia5String,
+                oid::db::rfc5280::{ID_KP_CLIENT_AUTH, ID_KP_SERVER_AUTH},
+            },
+            ext::pkix::name::GeneralName,
+        },
     },
-    ext::pkix::name::GeneralName,
+    prelude::*,
 };
+use serde_json::json;
 
-use super::{
-    authority::{self, Authority, Holder, Pair},
-    blueprint::Blueprint,
-};
+use super::blueprint::Blueprint;
 use crate::{
     kinds::VirtualCluster,
     objects::{ADMIN_KUBECONFIG, get_or_create, secret, secret_text},
@@ -31,6 +34,8 @@ const SERVICE_ACCOUNT: &str = "serviceaccount-rsa";
 /// The only Secrets that the provisioner may read.
 pub const NAMES: [&str; 6] = [ROOT, API_SERVER, ETCD, CONTROLLER_MANAGER, ADMIN_KUBECONFIG, SERVICE_ACCOUNT];
 
+const ROOT_SUBJECT: &str = "CN=kubernetes,O=kubernetes-sig.kubernetes-sigs/multi-tenancy.virtualcluster";
+const ROOT_DAYS: u64 = 3650;
 const DEFAULT_DAYS: u64 = 365;
 
 /// Creates those that do not exist. The root is stored first and every leaf is signed by the stored
@@ -41,7 +46,7 @@ pub fn create_missing(cluster: &VirtualCluster, blueprint: &Blueprint, domain: &
     let ensure =
         |name, make: &dyn Fn() -> Result<Secret>| get_or_create(&secrets, &Key::namespaced(&namespace, name), make);
 
-    let root = ensure(ROOT, &|| authority::generate_root().map(tls_secret))?;
+    let root = ensure(ROOT, &|| pki::generate_root(ROOT_SUBJECT, ROOT_DAYS).map(tls_secret))?;
     // Most passes only wait for a StatefulSet, and need no key.
     let issuer = || Issuer::new(&root, cluster);
 
@@ -63,7 +68,7 @@ pub fn create_missing(cluster: &VirtualCluster, blueprint: &Blueprint, domain: &
     ] {
         ensure(name, &|| Ok(secret("Opaque", [(name, issuer()?.kubeconfig(&api_server, user, group)?)])))?;
     }
-    ensure(SERVICE_ACCOUNT, &|| authority::generate_key_pair().map(tls_secret))?;
+    ensure(SERVICE_ACCOUNT, &|| pki::generate_key_pair().map(tls_secret))?;
     Ok(())
 }
 

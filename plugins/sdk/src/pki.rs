@@ -1,8 +1,7 @@
-//! A tenant's certificate authority, and the keys that it certifies.
+//! An RSA certificate authority, and the keys that it certifies. Needs the feature `pki`.
 
 use std::time::Duration;
 
-use kubegraft_sdk::{keys, prelude::*, random, time};
 use rsa::{
     PrivateKey,
     pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey},
@@ -10,6 +9,7 @@ use rsa::{
     pkcs8::{DecodePrivateKey, EncodePublicKey},
 };
 use sha2::Sha256;
+pub use x509_cert;
 use x509_cert::{
     Certificate, SubjectPublicKeyInfo, TbsCertificate,
     builder::{self, Builder, CertificateBuilder, profile::BuilderProfile},
@@ -26,12 +26,13 @@ use x509_cert::{
     time::{Time, Validity},
 };
 
-const ROOT_SUBJECT: &str = "CN=kubernetes,O=kubernetes-sig.kubernetes-sigs/multi-tenancy.virtualcluster";
-const ROOT_DAYS: u64 = 3650;
+use crate::{Context, Result, ensure, keys, random, time};
 
 /// A private key and what may be published of it, both as PEM.
 pub struct Pair {
+    /// A certificate, or a bare public key.
     pub public: String,
+    /// In PKCS#1.
     pub private: String,
 }
 
@@ -39,10 +40,13 @@ pub struct Pair {
 pub struct Holder<'a> {
     /// As RFC 4514 writes it: `CN=admin,O=system:masters`.
     pub subject: &'a str,
+    /// The hosts and addresses that it serves.
     pub alternative_names: Vec<GeneralName>,
+    /// Its extended key usages.
     pub purposes: &'a [ObjectIdentifier],
 }
 
+/// A root's certificate and key.
 pub struct Authority {
     certificate: Certificate,
     signer: SigningKey<Sha256>,
@@ -55,15 +59,15 @@ pub fn generate_key_pair() -> Result<Pair> {
 }
 
 /// A new key, with a self-signed certificate for an [`Authority`].
-pub fn generate_root() -> Result<Pair> {
+pub fn generate_root(subject: &str, days: u64) -> Result<Pair> {
     let key = generate_key()?;
-    let subject: Name = ROOT_SUBJECT.parse()?;
+    let subject: Name = subject.parse()?;
     let usage = KeyUsage(KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment | KeyUsages::KeyCertSign);
     let mut draft = Draft { issuer: subject.clone(), subject, extensions: Vec::new() };
     draft.add(&usage)?;
     draft.add(&BasicConstraints { ca: true, path_len_constraint: None })?;
     draft.add(&SubjectKeyIdentifier::try_from(public_info(&key)?.owned_to_ref())?)?;
-    let validity = Validity::new(x509_time(now())?, x509_time(days_from_now(ROOT_DAYS))?);
+    let validity = Validity::new(x509_time(now())?, x509_time(days_from_now(days))?);
     draft.sign(&key, validity, &SigningKey::new(key.clone()))
 }
 
@@ -72,8 +76,7 @@ impl Authority {
     pub fn from_pem(certificate: &str, key: &str) -> Result<Self> {
         let certificate =
             Certificate::from_pem(certificate.trim()).ok().context("tls.crt is not one PEM certificate")?;
-        let key = PrivateKey::from_pkcs1_pem(key.trim()).ok().or_else(|| PrivateKey::from_pkcs8_pem(key.trim()).ok());
-        let key = key.context("tls.key is not an RSA private key in PEM")?;
+        let key = read_key(key).context("tls.key is not an RSA private key in PEM")?;
         let root = certificate.tbs_certificate();
         ensure!(*root.subject_public_key_info() == public_info(&key)?, "tls.key is not the key of tls.crt");
         let constraints = root.get_extension::<BasicConstraints>().ok().flatten();
@@ -83,12 +86,22 @@ impl Authority {
         Ok(Self { certificate, signer: SigningKey::new(key) })
     }
 
+    /// The root's certificate.
     pub fn certificate_pem(&self) -> Result<String> {
         Ok(self.certificate.to_pem(LineEnding::LF)?)
     }
 
     /// A new key, with a certificate that lasts for `days` or until the root expires.
     pub fn issue(&self, holder: Holder, days: u64) -> Result<Pair> {
+        self.sign(holder, &generate_key()?, days)
+    }
+
+    /// As [`issue`](Self::issue), for a private key in PEM that exists already.
+    pub fn certify(&self, holder: Holder, key: &str, days: u64) -> Result<Pair> {
+        self.sign(holder, &read_key(key).context("the key to certify is not an RSA private key in PEM")?, days)
+    }
+
+    fn sign(&self, holder: Holder, key: &PrivateKey, days: u64) -> Result<Pair> {
         let root = self.certificate.tbs_certificate();
         let mut draft = Draft { issuer: root.subject().clone(), subject: holder.subject.parse()?, extensions: vec![] };
         draft.add(&KeyUsage(KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment))?;
@@ -100,7 +113,7 @@ impl Authority {
             draft.add(&AuthorityKeyIdentifier { key_identifier: Some(identifier), ..Default::default() })?;
         }
         let end = days_from_now(days).min(root.validity().not_after.to_unix_duration());
-        draft.sign(&generate_key()?, Validity::new(root.validity().not_before, x509_time(end)?), &self.signer)
+        draft.sign(key, Validity::new(root.validity().not_before, x509_time(end)?), &self.signer)
     }
 }
 
@@ -146,6 +159,10 @@ impl BuilderProfile for Draft {
 /// The host finds the primes, which takes many times as long in WebAssembly.
 fn generate_key() -> Result<PrivateKey> {
     Ok(PrivateKey::from_pkcs8_der(&keys::generate(keys::Algorithm::Rsa2048)?)?)
+}
+
+fn read_key(pem: &str) -> Option<PrivateKey> {
+    PrivateKey::from_pkcs1_pem(pem.trim()).ok().or_else(|| PrivateKey::from_pkcs8_pem(pem.trim()).ok())
 }
 
 fn public_info(key: &PrivateKey) -> Result<SubjectPublicKeyInfo> {
