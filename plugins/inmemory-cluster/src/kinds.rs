@@ -3,6 +3,8 @@
 use kubegraft_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::conditions::Conditions;
+
 pub const FINALIZER: &str = "inmemorycluster.infrastructure.cluster.x-k8s.io";
 /// Holds the name of an InMemoryCluster's listener and resource group.
 pub const LISTENER_ANNOTATION: &str = "inmemorycluster.infrastructure.cluster.x-k8s.io/listener";
@@ -53,22 +55,27 @@ impl InMemoryCluster {
         self.annotation(MANAGED_BY_ANNOTATION).is_some()
     }
 
-    /// The key of the Cluster that owns it, in any version.
+    /// The key of the Cluster that owns it.
     pub fn cluster_key(&self) -> Result<Option<Key>> {
-        let cluster = Kind::of::<Cluster>();
-        for owner in self.owners().iter().filter(|owner| owner.kind == cluster.name()) {
-            let api_version = &owner.api_version;
-            ensure!(
-                api_version.matches('/').count() <= 1,
-                "the owner reference to Cluster/{} has the apiVersion {api_version:?}; write it as group/version",
-                owner.name
-            );
-            if cluster.matches(api_version, &owner.kind) {
-                return Ok(Some(self.key().sibling(&owner.name)));
-            }
-        }
-        Ok(None)
+        owner_key(self, &Kind::of::<Cluster>())
     }
+}
+
+/// The key of an object's first owner of that kind, in any version.
+pub fn owner_key(object: &impl Object, kind: &Kind) -> Result<Option<Key>> {
+    for owner in object.owners().iter().filter(|owner| owner.kind == kind.name()) {
+        let api_version = &owner.api_version;
+        ensure!(
+            api_version.matches('/').count() <= 1,
+            "the owner reference to {}/{} has the apiVersion {api_version:?}; write it as group/version",
+            owner.kind,
+            owner.name
+        );
+        if kind.matches(api_version, &owner.kind) {
+            return Ok(Some(object.key().sibling(&owner.name)));
+        }
+    }
+    Ok(None)
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -76,6 +83,7 @@ impl InMemoryCluster {
 pub struct Cluster {
     pub metadata: ObjectMeta,
     pub spec: ClusterSpec,
+    pub status: ClusterStatus,
 }
 
 custom_resource!(Cluster, group = "cluster.x-k8s.io", version = "v1beta1", plural = "clusters", scope = Namespaced);
@@ -85,6 +93,13 @@ custom_resource!(Cluster, group = "cluster.x-k8s.io", version = "v1beta1", plura
 pub struct ClusterSpec {
     pub paused: bool,
     pub infrastructure_ref: Option<Reference>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub infrastructure_ready: bool,
+    pub conditions: Conditions,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]

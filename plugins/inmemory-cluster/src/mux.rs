@@ -1,20 +1,78 @@
-//! The mux: which listener holds which port. A listener only reserves its port, and opens no socket.
+//! The mux: which listener holds which port. A listener's socket is open while it has an API server.
 //!
 //! Workers share it through `state`. Each listener has a key, and one more holds all the ports, so
 //! a call costs about the same however many clusters there are. A port is reserved before its
 //! listener exists and freed after it is gone, so two listeners never have the same one.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use kubegraft_sdk::{prelude::*, state};
+use kubegraft_sdk::{
+    listen::{self, Tls},
+    prelude::*,
+    state,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Config, ports::Ports};
+use crate::{config::Config, identity::Identity, ports::Ports};
 
-#[derive(Deserialize, Serialize)]
-struct Listener {
+#[derive(Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Listener {
     port: u16,
-    resource_group: Option<String>,
+    pub resource_group: Option<String>,
+    /// The Kubernetes version of each machine that runs an API server, by the machine's name.
+    pub api_servers: BTreeMap<String, String>,
+    /// It comes with the first API server, and goes with the last.
+    identity: Option<Identity>,
+}
+
+/// The listener of that name, if there is one.
+pub fn listener(name: &str) -> Result<Option<Listener>> {
+    state::get(&listener_key(name))
+}
+
+/// Opens the listener's socket. `issue` is called if the listener has no certificate yet.
+pub fn add_api_server(name: &str, machine: &str, version: &str, issue: impl Fn() -> Result<Identity>) -> Result<()> {
+    let mut issued = None;
+    state::update(&listener_key(name), |listener: &mut Option<Listener>| {
+        let listener = listener.as_mut().with_context(|| format!("the listener {name} is gone"))?;
+        if listener.identity.is_none() {
+            listener.identity = Some(issued.take().map_or_else(&issue, Ok)?);
+            // Signing is slow, and this runs again if another machine gets in first.
+            issued.clone_from(&listener.identity);
+        }
+        listener.api_servers.insert(machine.into(), version.into());
+        Ok(())
+    })?;
+    sync_socket(name)
+}
+
+/// Closes the listener's socket if that was its last API server. The port stays reserved.
+pub fn remove_api_server(name: &str, machine: &str) -> Result<()> {
+    let is_unserved = state::update(&listener_key(name), |listener: &mut Option<Listener>| {
+        let Some(listener) = listener else { return Ok(true) };
+        listener.api_servers.remove(machine);
+        listener.identity.take_if(|_| listener.api_servers.is_empty());
+        Ok(listener.identity.is_none())
+    })?;
+    if is_unserved { sync_socket(name) } else { Ok(()) }
+}
+
+/// Makes the host's socket match the listener. Another worker may change both meanwhile, so this
+/// repeats until what it acted on is still current.
+fn sync_socket(name: &str) -> Result<()> {
+    let mut current = listener(name)?;
+    loop {
+        let outcome = match &current {
+            Some(Listener { port, identity: Some(Identity { certificate, key }), .. }) => {
+                listen::open(name, *port, Some(Tls { certificate, key }))
+            }
+            _ => listen::close(name),
+        };
+        if std::mem::replace(&mut current, listener(name)?) == current {
+            return Ok(outcome?);
+        }
+    }
 }
 
 pub struct Mux {
@@ -28,12 +86,12 @@ impl Mux {
 
     /// The port of a listener. A new listener reserves `wanted`, or else the next free port.
     pub fn init(&self, name: &str, wanted: Option<i64>) -> Result<u16> {
-        if let Some(listener) = state::get::<Listener>(&listener_key(name))? {
+        if let Some(listener) = listener(name)? {
             return Ok(listener.port);
         }
         let port = update_ports(|ports| ports.reserve(&self.range, wanted))?;
         let stored = state::update(&listener_key(name), |listener| {
-            Ok(listener.get_or_insert(Listener { port, resource_group: None }).port)
+            Ok(listener.get_or_insert(Listener { port, ..Listener::default() }).port)
         });
         // Two InMemoryClusters of one Cluster share a name, and the other may have been first.
         if stored.as_ref().ok() != Some(&port) {
@@ -55,9 +113,10 @@ impl Mux {
         })
     }
 
-    /// Removes a listener, and returns the port that this freed.
+    /// Removes a listener, cuts its connections, and returns the port that this freed.
     pub fn delete(&self, name: &str) -> Result<Option<u16>> {
         let removed = state::update(&listener_key(name), |listener| Ok(listener.take()))?;
+        sync_socket(name)?;
         removed.map(|Listener { port, .. }| free(port).map(|()| port)).transpose()
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     groups,
     kinds::{Cluster, Endpoint, FINALIZER, InMemoryCluster, LISTENER_ANNOTATION, PAUSED_ANNOTATION},
     mux::Mux,
+    save,
 };
 
 pub fn reconcile(key: &Key, config: &Config) -> Result<Action> {
@@ -19,7 +20,7 @@ pub fn reconcile(key: &Key, config: &Config) -> Result<Action> {
         return Ok(Action::Done);
     }
 
-    let patching = || format!("failed to patch InMemoryCluster {key}");
+    let patching = || save::failure(&api, key);
     match owner.map(|owner| owner.to_string()) {
         name if is_deleting => {
             if let Some(name) = name.as_deref().or(infrastructure.annotation(LISTENER_ANNOTATION)) {
@@ -34,12 +35,7 @@ pub fn reconcile(key: &Key, config: &Config) -> Result<Action> {
         }
         Some(name) => {
             let provisioned = provision(&mut infrastructure, &name, config);
-            // Ready is written last, and only if the endpoint was.
-            let patched = api.patch(&mut infrastructure).and_then(|_| api.patch_status(&mut infrastructure));
-            match (provisioned, patched.with_context(patching)) {
-                (Err(first), Err(second)) => bail!("[{first:#}, {second:#}]"),
-                (provisioned, patched) => provisioned.and(patched)?,
-            };
+            save::after(provisioned, &api, &mut infrastructure)?;
         }
     }
     Ok(Action::Done)
@@ -58,7 +54,7 @@ fn is_cluster_paused(owner: Option<&Key>, is_deleting: bool) -> Result<bool> {
 /// Gives the cluster a resource group and a listener, both called `name`.
 fn provision(infrastructure: &mut InMemoryCluster, name: &str, config: &Config) -> Result<()> {
     infrastructure.set_annotation(LISTENER_ANNOTATION, name);
-    groups::add(name)?;
+    groups::named(name).add()?;
 
     let (mux, endpoint) = (Mux::new(config), &mut infrastructure.spec.control_plane_endpoint);
     let preset = (endpoint.host == config.host).then_some(endpoint.port);
@@ -72,11 +68,11 @@ fn provision(infrastructure: &mut InMemoryCluster, name: &str, config: &Config) 
 }
 
 fn free(name: &str, config: &Config) -> Result<()> {
-    if groups::delete(name)? {
-        log::info("deleted a resource group", &[("resourceGroup", &name)]);
-    }
     if let Some(port) = Mux::new(config).delete(name)? {
         log::info("deleted a listener", &[("listener", &name), ("port", &port)]);
+    }
+    if groups::delete(name) {
+        log::info("deleted a resource group", &[("resourceGroup", &name)]);
     }
     Ok(())
 }

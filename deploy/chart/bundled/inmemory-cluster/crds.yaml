@@ -86,3 +86,142 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta1: v1alpha1
+  name: inmemorymachines.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: InMemoryMachine
+    plural: inmemorymachines
+    singular: inmemorymachine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.providerID
+      name: ProviderID
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Machine's infrastructure, kept in the controller's memory.
+        properties:
+          spec:
+            properties:
+              behaviour:
+                description: How long each stage of the machine's start takes. Default, no time.
+                properties:
+                  apiServer:
+                    properties:
+                      provisioning:
+                        properties:
+                          startupDuration:
+                            description: Such as 1m30s.
+                            type: string
+                          startupJitter:
+                            description: "The most to add, as a share of the duration: 0.2."
+                            type: string
+                        required:
+                        - startupDuration
+                        type: object
+                    type: object
+                  etcd:
+                    properties:
+                      provisioning:
+                        properties:
+                          startupDuration:
+                            description: Such as 1m30s.
+                            type: string
+                          startupJitter:
+                            description: "The most to add, as a share of the duration: 0.2."
+                            type: string
+                        required:
+                        - startupDuration
+                        type: object
+                    type: object
+                  node:
+                    properties:
+                      provisioning:
+                        properties:
+                          startupDuration:
+                            description: Such as 1m30s.
+                            type: string
+                          startupJitter:
+                            description: "The most to add, as a share of the duration: 0.2."
+                            type: string
+                        required:
+                        - startupDuration
+                        type: object
+                    type: object
+                  vm:
+                    properties:
+                      provisioning:
+                        properties:
+                          startupDuration:
+                            description: Such as 1m30s.
+                            type: string
+                          startupJitter:
+                            description: "The most to add, as a share of the duration: 0.2."
+                            type: string
+                        required:
+                        - startupDuration
+                        type: object
+                    type: object
+                type: object
+              providerID:
+                description: Set to in-memory://<name> once the VM has started.
+                type: string
+            type: object
+          status:
+            properties:
+              conditions:
+                description: One for each stage, and Ready, which sums them up.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    severity:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - lastTransitionTime
+                  type: object
+                type: array
+              ready:
+                description: Whether the VM has started.
+                type: boolean
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -12,9 +12,16 @@ metadata:
   name: kubegraft:xx-home-xx:xx-name-xx
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+- apiGroups:
   - cluster.x-k8s.io
   resources:
   - clusters
+  - machines
   verbs:
   - get
   - list
@@ -30,6 +37,7 @@ rules:
   - infrastructure.cluster.x-k8s.io
   resources:
   - inmemoryclusters
+  - inmemorymachines
   verbs:
   - get
   - list
@@ -39,6 +47,7 @@ rules:
   - infrastructure.cluster.x-k8s.io
   resources:
   - inmemoryclusters/status
+  - inmemorymachines/status
   verbs:
   - patch
 ---
@@ -63,10 +72,16 @@ metadata:
 spec:
   config:
     host: any
+  grants:
+    listen:
+    - bind: "127.0.0.1"
+      ports:
+        max: 24000
+        min: 20000
   limits:
     cpuTime: 10s
     memory: 64Mi
-    state: 16Mi
+    state: 128Mi
     timeout: 2m
     workers: 10
   serviceAccountName: xx-name-xx

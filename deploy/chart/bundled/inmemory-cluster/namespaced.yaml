@@ -13,9 +13,16 @@ metadata:
   namespace: xx-namespace-xx
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+- apiGroups:
   - cluster.x-k8s.io
   resources:
   - clusters
+  - machines
   verbs:
   - get
   - list
@@ -31,6 +38,7 @@ rules:
   - infrastructure.cluster.x-k8s.io
   resources:
   - inmemoryclusters
+  - inmemorymachines
   verbs:
   - get
   - list
@@ -40,6 +48,7 @@ rules:
   - infrastructure.cluster.x-k8s.io
   resources:
   - inmemoryclusters/status
+  - inmemorymachines/status
   verbs:
   - patch
 ---
@@ -66,10 +75,16 @@ spec:
   config:
     host: any
     namespace: xx-namespace-xx
+  grants:
+    listen:
+    - bind: "127.0.0.1"
+      ports:
+        max: 24000
+        min: 20000
   limits:
     cpuTime: 10s
     memory: 64Mi
-    state: 16Mi
+    state: 128Mi
     timeout: 2m
     workers: 10
   serviceAccountName: xx-name-xx
