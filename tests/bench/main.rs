@@ -2,6 +2,7 @@
 //! misses its target.
 
 mod handover;
+mod inmemory;
 
 use std::pin::Pin;
 
@@ -9,7 +10,8 @@ use anyhow::{Result, ensure};
 
 type Benchmark = fn() -> Pin<Box<dyn Future<Output = Result<()>>>>;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("handover", || Box::pin(handover::run()))];
+const BENCHMARKS: &[(&str, Benchmark)] =
+    &[("handover", || Box::pin(handover::run())), ("inmemory", || Box::pin(inmemory::run()))];
 
 #[tokio::main]
 async fn main() -> Result<()> {

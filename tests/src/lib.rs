@@ -29,6 +29,7 @@ mod command;
 pub mod components;
 mod documents;
 mod host;
+pub mod inmemory;
 mod installation;
 mod proxy;
 pub mod registry;

@@ -1,14 +1,19 @@
 //! The inmemory-cluster plugin. Numbered tests are its acceptance scenarios.
 
+mod kubectl;
 mod lifecycle;
+mod machines;
 mod ports;
 mod served;
 mod wakes;
+mod world;
 
-use kubegraft_tests::{Cluster, Endpoint, Exclusive, Host, Kind, Value, json};
+use kubegraft_tests::{
+    Cluster, Endpoint, Exclusive, Host, Kind, Value, component,
+    inmemory::{CLUSTER, INFRASTRUCTURE, MACHINE, VM},
+    json,
+};
 
-const INFRASTRUCTURE: Kind = Kind::new("infrastructure.cluster.x-k8s.io/v1alpha1", "InMemoryCluster");
-const CLUSTER: Kind = Kind::new("cluster.x-k8s.io/v1beta1", "Cluster");
 const FINALIZER: &str = "inmemorycluster.infrastructure.cluster.x-k8s.io";
 const LISTENER: &str = "inmemorycluster.infrastructure.cluster.x-k8s.io/listener";
 const HOST: &str = "127.0.0.1";
@@ -25,7 +30,7 @@ impl Scene {
     async fn new() -> Self {
         let home = Cluster::home().await;
         home.install_crds("inmemory-cluster").await;
-        let _turn = home.exclusive("inmemory-cluster", &[INFRASTRUCTURE, CLUSTER]).await;
+        let _turn = home.exclusive("inmemory-cluster", &[VM, MACHINE, INFRASTRUCTURE, CLUSTER]).await;
         Self { namespace: home.namespace("capi").await, home, _turn }
     }
 
@@ -90,6 +95,14 @@ impl Scene {
 async fn start_with(endpoint: &impl Endpoint, mut config: Value) -> Host {
     config["host"] = json!(HOST);
     Host::on(endpoint).plugin("inmemory-cluster").config("inmemory-cluster", config).start().await
+}
+
+/// Swaps in the same plugin under another digest.
+async fn swap(host: &Host) {
+    let mut module = std::fs::read(component("inmemory-cluster")).unwrap();
+    let empty_custom_section = [0, 2, 1, b'x'];
+    module.extend(empty_custom_section);
+    host.swap_and_wait("inmemory-cluster", module).await;
 }
 
 fn preset(host: &str, port: u64) -> Value {

@@ -1,6 +1,6 @@
 //! Which cluster gets which port.
 
-use kubegraft_tests::{component, json};
+use kubegraft_tests::json;
 
 use super::*;
 
@@ -70,10 +70,7 @@ async fn a_swap_keeps_the_listeners_and_the_counter() {
     assert_eq!([scene.add(1).await, scene.add(2).await], [20000, 20001]);
     scene.remove(2).await;
 
-    let mut module = std::fs::read(component("inmemory-cluster")).unwrap();
-    let empty_custom_section = [0, 2, 1, b'x'];
-    module.extend(empty_custom_section);
-    host.swap_and_wait("inmemory-cluster", module).await;
+    swap(&host).await;
     assert_eq!(scene.add(3).await, 20002);
     assert_eq!(host.logs(&json!({"message": "not restoring a listener"})).len(), 0);
 }

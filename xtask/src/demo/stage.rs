@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
-use kubegraft_tests::{ChartRepo, Cluster, Host, components, json, workspace};
+use kubegraft_tests::{ChartRepo, Cluster, Host, components, inmemory, json, workspace};
 
 use super::{
     narration::{fact, heading, say},
@@ -44,12 +44,13 @@ impl Stage {
 
         heading("Starting one host");
         let charts = ChartRepo::serve(&[workspace::root().join("tests/charts/vcluster")]).await;
+        let ports = inmemory::free_ports(16);
         let mut host = Host::on(&home)
             .binary(workspace::target_dir().join("debug/kubegraft"))
             .cluster("service", &service)
             .charts(&charts.url())
             .await
-            .args(["--install-crds"]);
+            .args(["--install-crds", &inmemory::allow_listen(&ports)]);
         for scene in SCENES {
             for (cluster, files) in [(&home, scene.home_setup), (&service, scene.service_setup)] {
                 for file in files {
@@ -59,6 +60,9 @@ impl Stage {
             let mut config = samples::read(scene.plugin, "config.yaml")?.pop().unwrap_or(json!({}));
             if let Some(repo) = config.get_mut("chartRepo") {
                 *repo = json!(charts.url());
+            }
+            if scene.plugin == "inmemory-cluster" {
+                (config["minPort"], config["maxPort"]) = (json!(ports.start()), json!(ports.end()));
             }
             host = host.module(scene.plugin, &modules[scene.plugin]).config(scene.plugin, config);
         }
