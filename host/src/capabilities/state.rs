@@ -36,9 +36,9 @@ impl Entries {
         self.values.get(key).map(|value| &**value)
     }
 
-    fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &Box<[u8]>)> {
+    fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &[u8])> {
         let from_prefix = self.values.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from_prefix.take_while(move |(key, _)| key.starts_with(prefix))
+        from_prefix.take_while(move |(key, _)| key.starts_with(prefix)).map(|(key, value)| (key, &**value))
     }
 
     fn keys(&self, prefix: &str) -> Vec<String> {

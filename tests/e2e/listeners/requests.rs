@@ -116,6 +116,21 @@ async fn a_bad_request_gets_a_4xx_and_a_failing_handler_a_bare_500() {
 }
 
 #[tokio::test]
+async fn a_slow_client_is_cut_off_and_a_waiting_reply_is_not() {
+    let scene = Scene::new().await;
+    let _host = scene.start(json!({})).await;
+    let port = scene.open("a", 0).await;
+    let mut follower = Follower::new(port).await;
+    let unfinished = ["", "GET / HT", "POST / HTTP/1.1\r\ncontent-length: 2\r\n\r\nx"];
+    let replies = join_all(unfinished.map(|request| exchange(port, request))).await;
+    assert_eq!(replies[..2], ["", ""]);
+    assert!(replies[2].starts_with("HTTP/1.1 408 "), "{}", replies[2]);
+
+    exchange(port, &post("/publish", "end")).await;
+    assert_eq!([follower.line().await.unwrap(), follower.line().await.unwrap()], ["first 0", "first 1 end"]);
+}
+
+#[tokio::test]
 async fn busy_handlers_leave_room_for_reconciles() {
     let scene = Scene::new().await;
     // The plugin may have 8 calls in flight, and these requests would take them all, for good.

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use kubegraft_tests::{
-    Cluster, Kind, component,
+    Cluster, Kind,
     inmemory::{self, Authority, CLUSTER, INFRASTRUCTURE, Kubectl, Role, Workload},
     json, key_of,
 };
@@ -41,15 +41,16 @@ async fn play(Stage { home, host, .. }: &Stage) -> Result<Vec<Suggestion<'_>>> {
         show(arguments, kubectl.run(arguments).await.lines());
     }
 
-    say("While kubectl watches its Nodes, we add a machine, swap the plugin, and add another.");
+    say("While kubectl watches its Nodes, we add sandbox-2, swap the plugin, and add sandbox-3.");
     let arguments = "get nodes --watch";
     let watch = kubectl.spawn(arguments);
     watch.wait_lines(2).await;
-    workload.boot("before-swap", Role::Worker).await;
+    workload.boot("sandbox-2", Role::Worker).await;
     watch.wait_lines(3).await;
+    let module = fs::read(host.dir().join(format!("{}.wasm", SCENE.plugin)))?;
     let empty_custom_section = vec![0, 2, 1, b'x'];
-    host.swap_and_wait(SCENE.plugin, [fs::read(component(SCENE.plugin))?, empty_custom_section].concat()).await;
-    workload.boot("after-swap", Role::Worker).await;
+    host.swap_and_wait(SCENE.plugin, [module, empty_custom_section].concat()).await;
+    workload.boot("sandbox-3", Role::Worker).await;
     show(arguments, watch.wait_lines(4).await.iter().map(String::as_str));
     ensure!(!watch.has_ended(), "kubectl's watch has ended");
 
