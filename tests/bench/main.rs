@@ -3,6 +3,7 @@
 
 mod handover;
 mod inmemory;
+mod pki;
 
 use std::pin::Pin;
 
@@ -10,8 +11,11 @@ use anyhow::{Result, ensure};
 
 type Benchmark = fn() -> Pin<Box<dyn Future<Output = Result<()>>>>;
 
-const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("handover", || Box::pin(handover::run())), ("inmemory", || Box::pin(inmemory::run()))];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("handover", || Box::pin(handover::run())),
+    ("inmemory", || Box::pin(inmemory::run())),
+    ("pki", || Box::pin(pki::run())),
+];
 
 #[tokio::main]
 async fn main() -> Result<()> {

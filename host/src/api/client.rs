@@ -64,6 +64,12 @@ impl Client {
         let server =
             format!("{}:{port}", url.host().context("its `server` is not a URL; write one such as https://host:6443")?);
         let host_label = host_label.unwrap_or(&server).to_owned();
+        // kube would panic on it.
+        let token = serde_json::json!(config.auth_info)["token"].take();
+        anyhow::ensure!(
+            token.as_str().is_none_or(|token| http::HeaderValue::from_str(token).is_ok()),
+            "its token has a line break or another control character; write it on one line"
+        );
         let transport = config.try_into().context("its credentials or certificates are unusable")?;
         let shared = Shared { id: fastrand::u64(..), transport, server, host_label, discovery: Discovery::default() };
         Ok(Self { shared: Arc::new(shared), account: None, fence: None })
@@ -300,7 +306,7 @@ impl Client {
         Error::not_served(&resource.kind)
     }
 
-    fn unreachable(&self, cause: impl fmt::Display) -> Error {
+    pub(super) fn unreachable(&self, cause: impl fmt::Display) -> Error {
         Error::unanswered(format_args!(
             "cannot reach the API server at {}: {cause}; check that it is up and that the kubeconfig is right",
             self.server()

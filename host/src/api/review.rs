@@ -1,9 +1,15 @@
 //! Asks the API server who a client is, and what it may do.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{Client, Error, Request};
 use crate::interface::Access;
+
+/// One dead connection must leave time to ask again before a plugin's rights lapse.
+const ANSWERED_WITHIN: Duration = Duration::from_secs(10);
 
 impl Client {
     /// The user that the API server takes this client for.
@@ -29,6 +35,7 @@ impl Client {
             review["spec"] = spec;
         }
         let request = Request::review(format!("/apis/{api_version}/{}s", kind.to_lowercase()), review.to_string());
-        Ok(self.send_for_json::<Value>(&request).await?["status"].clone())
+        let reply = timeout(ANSWERED_WITHIN, self.send_for_json::<Value>(&request)).await;
+        Ok(reply.map_err(|_| self.unreachable("timed out"))??["status"].take())
     }
 }

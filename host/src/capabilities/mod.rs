@@ -25,6 +25,7 @@ pub use network::NetworkGrant;
 pub(crate) use network::{HttpError, Timeouts};
 pub(crate) use rights::{Catalog, Listing, Right};
 pub(crate) use state::State;
+use tokio::time::Instant;
 
 use crate::{
     api::{self, Client},
@@ -90,6 +91,8 @@ pub(crate) struct Call {
     pub log: Log,
     /// None for `info` and `describe`.
     scope: Option<(Arc<Context>, Purpose)>,
+    /// When its wall time is up, at the earliest.
+    deadline: Option<Instant>,
     /// The change ids of the writes made so far.
     changes: Vec<u64>,
     lists: kube::OpenLists,
@@ -120,7 +123,8 @@ impl Call {
     }
 
     pub fn new(context: Arc<Context>, purpose: Purpose) -> Self {
-        Self { scope: Some((context, purpose)), ..Self::powerless() }
+        let deadline = Some(Instant::now() + context.manifest.limits.timeout.0);
+        Self { scope: Some((context, purpose)), deadline, ..Self::powerless() }
     }
 
     /// Ends the call, and returns the change ids of its writes.

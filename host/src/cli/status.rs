@@ -35,7 +35,7 @@ impl Status {
     pub async fn execute(self) -> Result<()> {
         let mut plugins = PluginObject::list(&self.cluster.connect().await?, &self.namespace).await?;
         if let Some(name) = &self.plugin {
-            plugins = vec![find(plugins, name, &self.namespace)?];
+            plugins = vec![take(&mut plugins, name, &self.namespace)?];
         }
         let text = match self.output {
             Output::Json => {
@@ -56,7 +56,7 @@ impl Status {
     }
 }
 
-pub(super) fn find(mut plugins: Vec<PluginObject>, name: &str, namespace: &str) -> Result<PluginObject> {
+pub(super) fn take(plugins: &mut Vec<PluginObject>, name: &str, namespace: &str) -> Result<PluginObject> {
     if let Some(position) = plugins.iter().position(|plugin| plugin.name == name) {
         return Ok(plugins.swap_remove(position));
     }

@@ -78,6 +78,10 @@ impl Object {
 
         let text = |name| Ok::<_, Malformed>(metadata.get::<Text>(name)?.map(|text| text.0).unwrap_or_default());
         let is_namespace = kind.api_version == "v1" && kind.kind == "Namespace";
+        let is_finalized = || {
+            let spec = if is_namespace { top.get::<Members>("spec")? } else { None };
+            Ok::<_, Malformed>(metadata.has_finalizers()? || spec.map_or(Ok(false), |spec| spec.has_finalizers())?)
+        };
         Ok(Self {
             key: Key::new(Some(&text("namespace")?), &text("name")?),
             uid: text("uid")?.into(),
@@ -85,8 +89,7 @@ impl Object {
             generation: metadata.get("generation")?.unwrap_or(0),
             owners: metadata.get("ownerReferences")?.unwrap_or_default(),
             is_departing: !text("deletionTimestamp")?.is_empty()
-                && !metadata.has_finalizers()?
-                && !(is_namespace && top.get::<Members>("spec")?.map_or(Ok(false), |spec| spec.has_finalizers())?)
+                && !is_finalized()?
                 && metadata.get::<i64>("deletionGracePeriodSeconds")?.unwrap_or(0) == 0,
             labels: metadata.get::<BTreeMap<_, _>>("labels")?.into_iter().flatten().collect(),
             json: out.into(),

@@ -1,10 +1,11 @@
 //! From a Plugin's spec to a revision.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::error::Elapsed;
 
 use super::{
     inputs::Inputs,
@@ -16,9 +17,13 @@ use crate::{
     api::{Client, UntrustedKubeconfig},
     capabilities::{Account, Confinement, Grants},
     interface::document,
+    pace::Backoff,
     plugin::{Cause, Revision, Setback},
+    sandbox::Fault,
     telemetry::PluginLog,
 };
+
+const MACHINE_RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 
 /// Equal for two revisions that would behave alike.
 pub(super) type RevisionId = [u8; 32];
@@ -44,7 +49,7 @@ impl Loader {
         let module = self.modules.get(&spec.source, digest, &mut self.inputs).await?;
         let (config, namespace) = (self.config(spec).await?, self.site.settings.namespace.clone());
         let manifest = module.describe(&config, &namespace).await;
-        let manifest = manifest.map_err(|error| Setback::lasting(Cause::InvalidConfig, error))?;
+        let manifest = manifest.map_err(|error| refusal(Cause::InvalidConfig, error))?;
 
         let Spec { service_account_name, allow_missing_rights, namespaces, limits, .. } = spec;
         let rest = json!([service_account_name, allow_missing_rights, namespaces, limits, spec.grants]);
@@ -56,7 +61,7 @@ impl Loader {
             grants.clusters.insert(entry.name.clone(), client.clone());
         }
         let revision = Revision::described(module, config, &namespace, manifest, &grants).await;
-        Ok((id.finalize().into(), revision.map_err(|error| Setback::lasting(Cause::NotGranted, error))?))
+        Ok((id.finalize().into(), revision.map_err(|error| refusal(Cause::NotGranted, error))?))
     }
 
     /// All but the clusters, of which only those that the manifest requests need to work.
@@ -118,6 +123,13 @@ impl Loader {
         }
         Ok(&self.clusters[name])
     }
+}
+
+/// It lasts, unless the machine was at fault: too slow, or unable to start helm.
+fn refusal(cause: Cause, error: anyhow::Error) -> Setback {
+    let is_the_machines = matches!(error.downcast_ref(), Some(Fault::Timeout(_)))
+        || error.chain().any(|link| link.is::<std::io::Error>() || link.is::<Elapsed>());
+    if is_the_machines { Setback::passing(cause, MACHINE_RETRY, error) } else { Setback::lasting(cause, error) }
 }
 
 fn secret_unavailable(error: anyhow::Error) -> Setback {

@@ -2,6 +2,7 @@
 
 mod crd;
 mod election;
+mod finalizers;
 mod inputs;
 mod loader;
 pub(crate) mod manifests;
@@ -16,7 +17,8 @@ mod supervisor;
 
 pub(crate) use crd::CRD;
 pub(crate) use election::{Election, Timing};
+pub(crate) use finalizers::FinalizerSite;
 pub(crate) use object::PluginObject;
 pub(crate) use serve::{Operator, Settings};
 pub(crate) use spec::{ConfigFrom, KeyRef};
-pub(crate) use status::{ConditionType, FinalizerSite};
+pub(crate) use status::ConditionType;

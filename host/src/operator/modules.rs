@@ -8,6 +8,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 use tracing::Instrument;
@@ -47,13 +48,15 @@ impl Modules {
     /// An OCI source must be pinned. `digest` is that of the module wanted, if no other will do.
     pub async fn get(&mut self, source: &Source, digest: Option<&str>, inputs: &mut Inputs) -> Result<Module, Setback> {
         let signers = self.signers(source)?;
+        // A file needs no signature, so what came from a ConfigMap must never pass for one.
+        let local_key = |digest: &str| hash(json!([source.file.is_some(), digest]).to_string());
         // An entry is only made after these keys have been satisfied, so finding one is proof of that.
         let key = match &source.oci {
             Some(oci) => {
                 let keys = signers.iter().map(|keys| keys.iter().map(PublicKey::fingerprint).collect::<Vec<_>>());
-                Some(digest_of(serde_json::json!([oci.reference, keys.collect::<Vec<_>>()]).to_string().as_bytes()))
+                Some(hash(json!([oci.reference, keys.collect::<Vec<_>>()]).to_string()))
             }
-            None => digest.map(str::to_owned),
+            None => digest.map(local_key),
         };
         if let Some(key) = &key {
             if let Some(loading) = self.take(key) {
@@ -65,12 +68,12 @@ impl Modules {
         }
 
         let bytes = fetch(source, &signers, inputs).await?;
-        let found = digest_of(&bytes);
+        let found = format!("sha256:{}", hash(&bytes));
         if let Some(digest) = digest.filter(|digest| *digest != found) {
             let message = format_args!("its source no longer holds {digest}, and this replica's cache does not either");
             return Err(Setback::lasting(Cause::SourceUnavailable, message));
         }
-        let key = key.unwrap_or(found);
+        let key = key.unwrap_or_else(|| local_key(&found));
         let loading = self.take(&key).unwrap_or_else(|| self.load(Some(key.clone()), bytes));
         self.finish(&key, loading).await
     }
@@ -106,7 +109,7 @@ impl Modules {
     }
 
     async fn read_cached(&self, key: &str) -> Option<Vec<u8>> {
-        let (cache, name) = (self.site.modules.clone()?, file_name(key)?);
+        let (cache, name) = (self.site.modules.clone()?, key.to_owned());
         let read = move || {
             let mut bytes = Vec::new();
             cache.get(&name).ok()?.read_to_end(&mut bytes).ok().map(|_| bytes)
@@ -118,7 +121,7 @@ impl Modules {
     fn load(&self, key: Option<String>, bytes: Vec<u8>) -> Loading {
         let site = self.site.clone();
         let load = async move {
-            let keep = site.modules.clone().zip(key.as_deref().and_then(file_name)).map(|at| (at, bytes.clone()));
+            let keep = site.modules.clone().zip(key).map(|at| (at, bytes.clone()));
             let module = site.host.sandbox().load(bytes).await?;
             if let Some(((cache, name), bytes)) = keep
                 && let Err(error) = spawn_blocking(move || cache.put(&name, &bytes)).await?
@@ -185,13 +188,8 @@ fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>> {
     Ok(module)
 }
 
-fn digest_of(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
-
-/// A key may come from a status, and so be anything.
-fn file_name(key: &str) -> Option<String> {
-    key.strip_prefix("sha256:").filter(|hash| hash.bytes().all(|digit| digit.is_ascii_hexdigit())).map(str::to_owned)
+fn hash(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
 }
 
 fn invalid(error: anyhow::Error) -> Setback {

@@ -1,7 +1,5 @@
 //! Takes a plugin's finalizers off the objects that it no longer looks after.
 
-use std::{fmt, str::FromStr};
-
 use anyhow::{Context, Result};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Deserialize;
@@ -10,11 +8,13 @@ use serde_json::json;
 use super::{FinalizerSite, PluginObject, spec::KeyRef};
 use crate::{
     api::{Client, Error, PatchType, Request, UntrustedKubeconfig},
-    model::{Key, Kind, Query},
+    model::{Key, Kind, LabelSelector, Query},
 };
 
 /// Each follows a write by someone else.
 const MAX_CONFLICTS: u32 = 10;
+/// An Event's note holds 1024 bytes.
+const MAX_COMMAND_BYTES: usize = 900;
 
 #[derive(Deserialize)]
 struct Head {
@@ -22,12 +22,8 @@ struct Head {
 }
 
 impl FinalizerSite {
-    fn kind(&self) -> Kind {
-        Kind::new(&self.api_version, &self.kind)
-    }
-
     /// The objects that carry the finalizer. A kind that is no longer served has none.
-    pub async fn carriers(&self, client: &Client) -> Result<Vec<Key>, Error> {
+    pub async fn carriers(&self, client: &Client, labels: LabelSelector) -> Result<Vec<Key>, Error> {
         let resource = match client.resolve(&self.kind()).await {
             Err(error) if error.is_not_served() => {
                 // Another version of the kind has the same objects.
@@ -41,7 +37,7 @@ impl FinalizerSite {
             }
             resource => resource?,
         };
-        let query = Query { namespace: self.namespace.clone(), ..Query::default() };
+        let query = Query { namespace: self.namespace.clone(), labels, ..Query::default() };
         let objects = client.list_all(&resource, &Request::select(&resource, &query)?.metadata_list_only(true)).await?;
         let carries = |json: &[u8]| {
             serde_json::from_slice::<Head>(json)
@@ -88,10 +84,17 @@ pub(crate) async fn granted_cluster(
     UntrustedKubeconfig::parse(&kubeconfig.0, None).await?.into_client()
 }
 
-/// The command that releases a Plugin's objects once the Plugin itself is gone.
-pub(super) fn command(namespace: &str, plugin: &PluginObject) -> String {
-    let flags = plugin.status.finalizers.iter().map(|site| format!(" --finalizer {}", shell_word(&site.to_string())));
-    format!("kubegraft release {} -n {namespace}{}", plugin.name, flags.collect::<String>())
+/// The commands that release a Plugin's objects once the Plugin itself is gone. Each fits an Event.
+pub(super) fn commands(namespace: &str, plugin: &PluginObject) -> Vec<String> {
+    let mut commands: Vec<String> = Vec::new();
+    for site in &plugin.status.finalizers {
+        let flag = format!(" --finalizer {}", shell_word(&site.to_string()));
+        match commands.last_mut().filter(|command| command.len() + flag.len() <= MAX_COMMAND_BYTES) {
+            Some(command) => *command += &flag,
+            None => commands.push(format!("kubegraft release {} -n {namespace}{flag}", plugin.name)),
+        }
+    }
+    commands
 }
 
 /// A plugin chooses the names, and an administrator pastes them.
@@ -103,48 +106,9 @@ fn shell_word(text: &str) -> String {
     }
 }
 
-impl fmt::Display for FinalizerSite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{},{}/{}", self.name, self.api_version, self.kind)?;
-        let mut places = [("namespace", &self.namespace), ("cluster", &self.cluster)].into_iter();
-        places.try_for_each(|(what, name)| name.iter().try_for_each(|name| write!(f, ",{what}={name}")))
-    }
-}
-
-impl FromStr for FinalizerSite {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let mut parts = text.split(',');
-            let (name, (api_version, kind)) = (parts.next()?.into(), parts.next()?.rsplit_once('/')?);
-            let mut site = Self { name, api_version: api_version.into(), kind: kind.into(), ..Self::default() };
-            for part in parts {
-                match part.split_once('=').filter(|(_, name)| !name.is_empty())? {
-                    ("namespace", name) => site.namespace = Some(name.into()),
-                    ("cluster", name) => site.cluster = Some(name.into()),
-                    _ => return None,
-                }
-            }
-            Some(site)
-        };
-        parse().ok_or("write NAME,APIVERSION/KIND, and perhaps ,namespace=NAME and ,cluster=NAME")
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_site_reads_as_it_is_written() {
-        for text in ["example.io/cleanup,example.io/v1/Widget", "a/b,v1/Secret,namespace=x,cluster=service"] {
-            assert_eq!(text.parse::<FinalizerSite>().unwrap().to_string(), text);
-        }
-        for bad in ["a/b", "a/b,Secret", "a/b,v1/Secret,ns=x", "a/b,v1/Secret,namespace="] {
-            assert!(bad.parse::<FinalizerSite>().is_err(), "{bad}");
-        }
-    }
 
     #[test]
     fn a_name_stays_one_word_in_a_shell() {

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::{Spec, is_default};
-use crate::{capabilities::clip, interface::Manifest};
+use super::{
+    FinalizerSite,
+    spec::{Spec, is_default},
+};
+use crate::capabilities::clip;
 
 const MAX_MESSAGE_BYTES: usize = 2048;
 /// So that a manifest can't grow a status past what the API server stores.
@@ -43,19 +46,6 @@ pub(crate) struct Resolved {
     pub generation: i64,
     #[serde(rename = "ref")]
     pub reference: String,
-}
-
-/// A finalizer, and where to look for it.
-#[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct FinalizerSite {
-    pub name: String,
-    pub api_version: String,
-    pub kind: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub cluster: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub namespace: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -113,29 +103,11 @@ impl Status {
         self.conditions.sort_by_key(|it| ConditionType::ALL.iter().position(|kind| kind.name() == it.kind));
     }
 
-    /// Those of earlier revisions stay, as they may still be on objects. A site is no wider than
-    /// the plugin's watches, since another Plugin may use the same finalizer in other namespaces.
-    pub fn add_finalizers(&mut self, manifest: &Manifest, confinement: Option<&BTreeSet<String>>) {
-        for finalizer in &manifest.finalizers {
-            let watches = manifest.watches().filter(|watch| {
-                (&watch.cluster, &watch.api_version, &watch.kind)
-                    == (&finalizer.cluster, &finalizer.api_version, &finalizer.kind)
-            });
-            let watched: Option<BTreeSet<String>> = watches.map(|watch| watch.namespace.clone()).collect();
-            let confinement = confinement.filter(|_| finalizer.cluster.is_none());
-            let namespaces = match watched.as_ref().filter(|watched| !watched.is_empty()).or(confinement) {
-                Some(namespaces) => namespaces.iter().cloned().map(Some).collect(),
-                None => vec![None],
-            };
-            let room = MAX_FINALIZER_SITES.saturating_sub(self.finalizers.len());
-            self.finalizers.extend(namespaces.into_iter().take(room).map(|namespace| FinalizerSite {
-                name: clip(&finalizer.name, 320),
-                api_version: finalizer.api_version.clone(),
-                kind: finalizer.kind.clone(),
-                cluster: finalizer.cluster.clone(),
-                namespace,
-            }));
-        }
+    /// Those of earlier revisions stay, as they may still be on objects.
+    pub fn add_finalizers(&mut self, mut sites: Vec<FinalizerSite>) {
+        sites.retain(|site| !self.finalizers.contains(site));
+        sites.truncate(MAX_FINALIZER_SITES.saturating_sub(self.finalizers.len()));
+        self.finalizers.extend(sites);
     }
 }
 

@@ -93,7 +93,7 @@ impl Candidate {
 
     /// For a confined plugin, a watch of all namespaces becomes one for each of its own.
     async fn plan(&self, spec: &interface::Watch, is_primary: bool) -> Result<Vec<Planned>, Setback> {
-        let resource = match self.client(spec).resolve(&spec.kind()).await {
+        let resource = match self.client(spec.cluster.as_deref()).resolve(&spec.kind()).await {
             Ok(resource) => Some(resource),
             Err(error) if error.is_not_served() && spec.optional => None,
             Err(error) => {
@@ -122,16 +122,19 @@ impl Candidate {
     fn start(&self, Planned { spec, resource, is_primary }: Planned) -> Declared {
         let (labels, fields) = (spec.label_selector.clone(), spec.field_selector.clone());
         let query = Query { namespace: spec.namespace.clone(), labels, fields, owner_uid: None };
-        let (client, scope) =
-            (self.client(&spec), Scope { kind: spec.kind(), query, metadata_only: spec.metadata_only });
+        let (client, scope) = (
+            self.client(spec.cluster.as_deref()),
+            Scope { kind: spec.kind(), query, metadata_only: spec.metadata_only },
+        );
         // A kind that isn't served can't be reviewed, so the API server must judge the watch itself.
         let is_unreviewed = resource.is_none() && self.reviewer.is_some();
         let watch = if is_unreviewed { Watch::unshared(client, scope) } else { self.host.0.cache.watch(client, scope) };
         Declared { spec, watch, is_primary }
     }
 
-    fn client(&self, spec: &interface::Watch) -> &Client {
-        spec.cluster.as_ref().map_or(&self.home, |name| &self.revision.grants.clusters[name])
+    /// For a cluster that the manifest names.
+    pub fn client(&self, cluster: Option<&str>) -> &Client {
+        cluster.map_or(&self.home, |name| &self.revision.grants.clusters[name])
     }
 
     fn brings_crd(&self, spec: &interface::Watch) -> bool {

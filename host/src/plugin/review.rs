@@ -29,12 +29,14 @@ pub(crate) struct Reviewer {
     account: Account,
     /// When the last review of the watches that passed was begun.
     passed_at: Arc<Mutex<Option<Instant>>>,
+    /// The rights that the last review found missing.
+    denied: Arc<Mutex<Vec<Right>>>,
 }
 
 impl Reviewer {
     /// `client` impersonates `account`.
     pub(super) fn new(client: Client, account: Account) -> Self {
-        Self { client, account, passed_at: Arc::default() }
+        Self { client, account, passed_at: Arc::default(), denied: Arc::default() }
     }
 
     /// Whether the last review leaves time enough for the next.
@@ -57,7 +59,10 @@ impl Reviewer {
 
     /// Reviews the watches, and the manifest's other rights unless they may be missing.
     pub(super) async fn check_all(&self, revision: &Revision, watched: Vec<Right>) -> Result<(), Setback> {
-        let (began, mut rights) = (Instant::now(), watched);
+        // While one of these is missing, asking about all the others again is a waste.
+        let denied = self.denied.lock().clone();
+        self.check(denied).await?;
+        let (mut began, mut rights) = (Instant::now(), watched.clone());
         if !self.account.may_lack_rights {
             let confinement = &revision.grants.confinement;
             let rules: Vec<_> = revision.manifest.rules.iter().filter(|rule| rule.cluster.is_none()).collect();
@@ -68,6 +73,10 @@ impl Reviewer {
             rights.extend(listed);
         }
         self.check(rights).await?;
+        if began.elapsed() > REVIEW_EVERY {
+            began = Instant::now();
+            self.check(watched).await?;
+        }
         *self.passed_at.lock() = Some(began);
         Ok(())
     }
@@ -105,13 +114,15 @@ impl Reviewer {
     async fn check(&self, rights: Vec<Right>) -> Result<(), Setback> {
         let review = |right: Right| {
             let client = self.client.clone();
-            async move { Ok((!client.may(&right.access()).await?).then(|| right.access().to_string())) }
+            async move { Ok((!client.may(&right.access()).await?).then_some(right)) }
         };
         let denied = stream::iter(rights).map(review).buffered(AT_ONCE).filter_map(|found| {
-            let found: Result<Option<String>, api::Error> = found;
+            let found: Result<Option<Right>, api::Error> = found;
             std::future::ready(found.transpose())
         });
-        let mut denied: Vec<String> = denied.take(MAX_NAMED + 1).try_collect().await.map_err(unanswered)?;
+        let rights: Vec<Right> = denied.take(MAX_NAMED + 1).try_collect().await.map_err(unanswered)?;
+        let mut denied: Vec<_> = rights.iter().map(|right| right.access().to_string()).collect();
+        *self.denied.lock() = rights;
         if denied.is_empty() {
             return Ok(());
         }

@@ -104,8 +104,7 @@ impl Plugin {
     pub(crate) async fn activate(&mut self, candidate: &mut Candidate) -> Result<(), Setback> {
         candidate.prepare().await?;
         let controllers = self.controllers_for(&candidate.revision, &candidate.watches);
-        let wired =
-            self.wire(candidate, &controllers).map_err(|error| Setback::lasting(Cause::InvalidModule, error))?;
+        let wired = self.wire(candidate, &controllers);
 
         let belongings = self.belongings.clone();
         let _trial = belongings.listeners.on_trial();
@@ -187,28 +186,24 @@ impl Plugin {
         controllers.collect()
     }
 
-    fn wire(&self, candidate: &Candidate, controllers: &[Arc<Controller>]) -> Result<Wired> {
+    fn wire(&self, candidate: &Candidate, controllers: &[Arc<Controller>]) -> Wired {
         let Revision { module, config, namespace, manifest, grants } = candidate.revision.clone();
         let watches = &candidate.watches;
         let watched =
             |Declared { spec, watch, .. }: &Declared| Watched { watch: watch.clone(), tracks_reads: spec.track_reads };
         let context = Context {
             plugin: self.name().to_owned(),
-            config: serde_json::to_vec(&config)?,
+            config: config.to_string().into_bytes(),
             namespace,
             home: candidate.home.clone(),
             grants,
             watches: watches.iter().flatten().map(watched).collect(),
-            metrics: manifest
-                .metrics
-                .iter()
-                .map(|metric| self.host.0.metrics.declare(self.name(), metric))
-                .collect::<Result<_>>()?,
+            metrics: manifest.metrics.iter().map(|metric| self.host.0.metrics.declare(self.name(), metric)).collect(),
             belongings: self.belongings.clone(),
             manifest,
         };
         let inboxes: Vec<_> = controllers.iter().map(|controller| controller.inbox.clone()).collect();
-        Ok(Wired::new(module, Arc::new(context), watches, &inboxes, &self.mailbox))
+        Wired::new(module, Arc::new(context), watches, &inboxes, &self.mailbox)
     }
 
     /// Calls `start`, and returns with all other calls still held.

@@ -131,9 +131,9 @@ mod tests {
     #[test]
     fn a_series_is_escaped_and_goes_with_its_plugin() {
         let metrics = Arc::new(Metrics::default());
-        let jobs = metrics.declare("p", &counter()).unwrap();
+        let jobs = metrics.declare("p", &counter());
         jobs.measure(&team("x\"} 1\ny"), 1.5).unwrap();
-        metrics.declare("p", &counter()).unwrap().measure(&team("x\"} 1\ny"), 1.0).unwrap();
+        metrics.declare("p", &counter()).measure(&team("x\"} 1\ny"), 1.0).unwrap();
         assert!(metrics.to_text().contains(r#"kubegraft_plugin_jobs_total{plugin="p",team="x\"} 1\\ny"} 2.5"#));
         drop(jobs);
         assert!(!metrics.to_text().contains("kubegraft_plugin_jobs"));

@@ -56,19 +56,20 @@ impl Metrics {
     }
 
     /// A metric from a manifest, which goes on from an earlier revision's if it is declared alike.
-    pub fn declare(&self, plugin: &str, metric: &Metric) -> anyhow::Result<Arc<DeclaredMetric>> {
+    pub fn declare(&self, plugin: &str, metric: &Metric) -> Arc<DeclaredMetric> {
         let clashes = |other: &Arc<DeclaredMetric>| {
             other.plugin != plugin && other.metric.name == metric.name && other.metric.kind != metric.kind
         };
         if let Some(other) = alive(&self.declared).into_iter().find(clashes) {
-            anyhow::bail!(
-                "the plugin {} has a metric {} of another type; rename one of them",
-                other.plugin,
-                metric.name
+            // Refusing the revision would let one plugin keep another from loading.
+            let (name, other) = (&metric.name, &other.plugin);
+            tracing::warn!(
+                "the metric {name} is not served, as the plugin {other} has one of another type; rename one"
             );
+            return Arc::new(DeclaredMetric::new(plugin, metric));
         }
         let same = |other: &DeclaredMetric| other.plugin == plugin && other.metric == *metric;
-        Ok(find_or_add(&self.declared, same, || DeclaredMetric::new(plugin, metric)))
+        find_or_add(&self.declared, same, || DeclaredMetric::new(plugin, metric))
     }
 
     /// All series in the OpenMetrics text format.

@@ -40,7 +40,7 @@ pub fn ensure_namespace(plane: &ControlPlane) -> Result<()> {
 
 /// Fails if the plane's name leads to a namespace that it may not have.
 pub fn check_namespace_name(plane: &ControlPlane) -> Result<()> {
-    check_namespace(&plane.system_namespace(), &kubegraft_sdk::namespace())
+    check_namespace(&plane.system_namespace(), kubegraft_sdk::namespace())
 }
 
 fn check_namespace(name: &str, plugins_own: &str) -> Result<()> {

@@ -18,10 +18,9 @@ const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "Helm");
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 /// Marks a cluster-scoped object as one that goes with the plane.
-pub fn mark(object: &mut DynamicObject, plane: &ControlPlane) -> Result<()> {
+pub fn mark(object: &mut DynamicObject, plane: &ControlPlane) {
     object.set_label(MANAGED_BY.0, MANAGED_BY.1);
     object.set_annotation(RELEASE_NAMESPACE, plane.system_namespace());
-    object.add_owner(plane)
 }
 
 /// Makes the plane the controller of the cluster-scoped objects of hooks, and of any chart that was

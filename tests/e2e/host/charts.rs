@@ -225,6 +225,41 @@ async fn failed_and_abandoned_releases_are_recovered() {
 }
 
 #[tokio::test]
+async fn an_upgrade_that_someone_runs_by_hand_is_left_to_finish() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let host = probe.on(&probe.cluster).charts(&repo.url()).await.start().await;
+    let script = json!([install(&probe, &repo.url(), json!({}))]);
+    assert_eq!(probe.run(&host, script.clone()).await[0]["status"], "deployed");
+
+    let proxy = Proxy::to(&probe.cluster).await;
+    let stall = proxy.inject(Match::new("patch", "configmaps"), usize::MAX, Fault::Stall);
+    let (chart, kubeconfig) = (workspace::root().join("tests/charts/probe"), proxy.kubeconfig());
+    let [chart, kubeconfig] = [&*chart, kubeconfig].map(|path| path.to_str().unwrap());
+    let by_hand = ["upgrade", "a", chart, "--force-conflicts", "-n", &probe.namespace, "--kubeconfig", kubeconfig];
+    let meanwhile = async {
+        stall.wait_hits(1).await;
+        let outcome = probe.run(&host, script).await;
+        drop(stall);
+        outcome
+    };
+    let (printed, outcome) = tokio::join!(kubegraft_tests::helm(by_hand), meanwhile);
+    assert_eq!(codes(&outcome), [409]);
+    assert!(printed.contains("STATUS: deployed"), "{printed}");
+}
+
+#[tokio::test]
+async fn a_helm_that_outlasts_the_call_is_an_error_that_the_plugin_sees() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await.with("limits", json!({"timeout": "20s"}));
+    let proxy = Proxy::to(&probe.cluster).await;
+    let _stall = proxy.inject(Match::new("patch", "configmaps"), usize::MAX, Fault::Stall);
+    let host = probe.on(&proxy).charts(&repo.url()).await.start().await;
+    let error = error_of(&probe, &host, install(&probe, &repo.url(), json!({}))).await;
+    assert_eq!(error, "helm did not end in time; retry, or raise limits.timeout");
+}
+
+#[tokio::test]
 async fn helm_is_given_nothing_of_the_hosts_and_its_proxy_serves_nobody_else() {
     let (repo, spy) = (repo().await, Enclosure::new("spy").unwrap());
     let (dir, real) = (spy.dir().display(), Tool::Helm.locate().await.unwrap());

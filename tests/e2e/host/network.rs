@@ -165,6 +165,7 @@ async fn a_plugins_own_kubeconfig_is_data_and_needs_a_grant() {
         changed("clusters", "cluster", "certificate-authority", json!(second.kubeconfig())),
         changed("clusters", "cluster", "server", probe.cluster.url().into()),
         get(&json!("hunter2")),
+        changed("users", "user", "token", json!("hunter2\n")),
     ]);
     let results = probe.run(&host, script).await;
 
@@ -174,7 +175,7 @@ async fn a_plugins_own_kubeconfig_is_data_and_needs_a_grant() {
         "{}",
         results[0]
     );
-    assert_eq!(codes(&results), [200, 400, 400, 400, 403, 400]);
+    assert_eq!(codes(&results), [200, 400, 400, 400, 403, 400, 400]);
     assert!(results[1]["error"].as_str().unwrap().contains("`users[0].user.exec` is not allowed") && !marker.exists());
     assert!(!json!(results).to_string().contains("hunter2"));
 

@@ -30,8 +30,8 @@ async fn scenario_08_a_hook_is_applied_once_the_plane_is_up() {
     assert_includes(&scene.home.get(CLUSTER_ROLE, &format!("{}-h", plane.namespace)).await["metadata"], marks);
 
     let writes = host.write_verbs(&scene.home).await;
-    let in_order = ["secrets", "jobs", "clusterroles", "controlplanes", "controlplanes/status"];
-    assert_eq!(writes[writes.len() - 5..], in_order.map(|resource| format!("patch {resource}")));
+    let in_order = ["secrets", "jobs", "clusterroles", "clusterroles", "controlplanes", "controlplanes/status"];
+    assert_eq!(writes[writes.len() - 6..], in_order.map(|resource| format!("patch {resource}")));
 }
 
 #[tokio::test]
@@ -101,4 +101,22 @@ async fn a_hook_is_not_done_until_its_labels_are_copied() {
     assert_eq!(plane.get().await["status"]["postCreateHooks"], Value::Null);
     drop(outage);
     assert_eq!(plane.ready().await["metadata"]["labels"], json!({"tier": "a"}));
+}
+
+#[tokio::test]
+async fn an_object_that_two_planes_apply_goes_with_the_last_of_them() {
+    let scene = Scene::new().await;
+    scene.hook(json!([CLUSTER_ROLE.object("shared-by-planes", json!({}))])).await;
+    let (_host, first) = scene.settled_plane(json!({"postCreateHook": "h"})).await;
+    let second = scene.plane_up(json!({"postCreateHook": "h"})).await;
+    second.ready().await;
+
+    scene.home.delete(PLANE, &second.name).await;
+    let is_only_the_firsts = |role: &Value| {
+        let owners = role["metadata"]["ownerReferences"].as_array().unwrap();
+        owners.iter().map(|owner| &owner["name"]).eq([&first.name])
+    };
+    scene.home.wait_for(CLUSTER_ROLE, "shared-by-planes", is_only_the_firsts).await;
+    scene.home.delete(PLANE, &first.name).await;
+    scene.home.wait_gone(CLUSTER_ROLE, "shared-by-planes").await;
 }

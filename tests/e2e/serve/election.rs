@@ -101,3 +101,16 @@ async fn a_leader_that_was_frozen_past_its_lease_does_not_finish_its_call() {
     assert_eq!(proxy.requests(&Match::new("create", "configmaps")).len(), 0);
     assert_eq!(codes(&results(&standby, &json!({}))), [200, 200]);
 }
+
+#[tokio::test]
+async fn a_secret_that_goes_missing_does_not_cost_the_standby_its_copy() {
+    let (scene, _proxy, [leader, standby]) = Scene::replicas(&ENDLESS_LEASE).await;
+    let Scene { site, probe } = &scene;
+    site.apply([Kind::SECRET.object(&site.key("s"), json!({"stringData": {"k": "hunter2"}}))]).await;
+    site.edit("a", json!({"configFrom": [{"key": "absent", "secretKeyRef": {"name": "s", "key": "k"}}]})).await;
+    standby.wait_log(json!({"message": "plugin is on standby", "generation": 2})).await;
+    site.cluster.delete(Kind::SECRET, &site.key("s")).await;
+    site.wait_reason("a", "UpToDate", "SecretUnavailable").await;
+    leader.stop().await;
+    assert_eq!(probe.run(&standby, json!([{"do": "quoteConfig", "key": "absent"}])).await[0]["length"], 7);
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kubegraft_tests::eventually_within;
+use kubegraft_tests::{Fault, Match, Proxy, eventually_within};
 
 use super::*;
 
@@ -117,4 +117,27 @@ async fn namespaces_confine_a_plugin_that_asks_for_all() {
     site.edit("a", json!({"namespaces": [probe.namespace]})).await;
     site.wait_current("a").await;
     assert_eq!(probe.run(&host, json!([{"do": "list"}])).await, [json!([[format!("in-{}", probe.namespace)]])]);
+}
+
+#[tokio::test]
+async fn a_review_that_gets_no_answer_is_repeated_and_a_refused_plugin_costs_no_writes() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let proxy = Proxy::to(&site.cluster).await;
+    scene.install("a").await;
+    let host = with_guests(site.host_on(&proxy)).start().await;
+    site.wait_current("a").await;
+    let reviews = Match::new("create", "selfsubjectaccessreviews");
+    let stall = proxy.inject(reviews.clone(), 1, Fault::Stall);
+    stall.wait_hits(1).await;
+    proxy.wait_requests(&reviews, proxy.requests(&reviews).len() + 2).await;
+    probe.run(&host, json!([])).await;
+    assert_eq!(host.logs(&json!({"message": "plugin stopped"})), [] as [Value; 0]);
+
+    site.edit("a", json!({"serviceAccountName": "nobody"})).await;
+    site.wait_reason("a", "UpToDate", "MissingRights").await;
+    let version_after_retries = async || {
+        proxy.wait_requests(&reviews, proxy.requests(&reviews).len() + 12).await;
+        site.cluster.get(Kind::PLUGIN, &site.key("a")).await["metadata"]["resourceVersion"].take()
+    };
+    assert_eq!(version_after_retries().await, version_after_retries().await);
 }

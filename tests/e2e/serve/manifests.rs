@@ -96,3 +96,16 @@ async fn a_value_that_comes_from_a_secret_is_not_printed() {
     let reference = json!([{"key": "absent", "secretKeyRef": {"name": "s", "key": "k"}}]);
     assert_eq!(objects.last().unwrap()["spec"]["configFrom"], reference);
 }
+
+#[tokio::test]
+async fn an_upgrade_does_not_overwrite_the_module_before_it() {
+    let (scene, other) = (Scene::new().await, tempfile::NamedTempFile::with_suffix(".wasm").unwrap());
+    fs::write(&other, other_build()).unwrap();
+    let [before, after] = [&component("probe"), other.path()].map(|module| {
+        let mut objects = scene.site.manifests(module, "a", &scene.probe.config, &[]);
+        let (plugin, map) = (objects.pop().unwrap(), objects.pop().unwrap());
+        assert_eq!(plugin["spec"]["source"]["configMap"]["name"], map["metadata"]["name"]);
+        key_of(&map)
+    });
+    assert_ne!(before, after);
+}

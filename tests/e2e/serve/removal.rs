@@ -6,8 +6,14 @@ const FINALIZER: &str = "probe.test/clean-up";
 
 /// A running probe that declares a finalizer, which the Leases `x` and `y` carry.
 async fn finalized() -> (Scene, Host) {
-    let finalizers = json!([{"name": FINALIZER, "apiVersion": LEASE.api_version, "kind": LEASE.kind}]);
-    let scene = Scene::with(|probe| probe.with("finalizers", finalizers)).await;
+    let finalizers = json!([
+        {"name": FINALIZER, "apiVersion": LEASE.api_version, "kind": LEASE.kind},
+        // It may not change these, so no administrator is told to.
+        {"name": "kubernetes.io/pvc-protection", "apiVersion": "v1", "kind": "PersistentVolumeClaim"},
+    ]);
+    let scene =
+        Scene::with(|probe| probe.with("finalizers", finalizers).allow("coordination.k8s.io", "leases", &["patch"]))
+            .await;
     for (name, finalizers) in [("x", &[FINALIZER][..]), ("y", &["other.test/a", FINALIZER]), ("z", &["other.test/a"])] {
         let lease = LEASE.object(&scene.probe.key(name), json!({"metadata": {"finalizers": finalizers}}));
         scene.site.cluster.create(lease).await;
@@ -58,4 +64,19 @@ async fn a_deleted_plugin_leaves_the_command_that_releases_its_objects() {
     let (_, arguments) = event["message"].as_str().unwrap().split_once("run: kubegraft ").unwrap();
     output_of(kubegraft().args(arguments.split(' ')).env("KUBECONFIG", site.cluster.kubeconfig())).unwrap();
     site.cluster.wait_gone(LEASE, &probe.key("x")).await;
+}
+
+#[tokio::test]
+async fn a_finalizer_that_another_plugin_uses_too_needs_a_selector() {
+    let (scene, _host) = finalized().await;
+    let Scene { site, probe } = &scene;
+    scene.install("b").await;
+    site.wait_current("b").await;
+    assert_contains(&scene.command(&["release", "a"]).unwrap_err(), "the Plugin b uses probe.test/clean-up");
+
+    site.cluster.patch(LEASE, &probe.key("x"), json!({"metadata": {"labels": {"for": "a"}}})).await;
+    scene.command(&["release", "a", "--selector=for=a"]).unwrap();
+    assert_eq!(finalizers(&scene).await, json!([null, ["other.test/a", FINALIZER], ["other.test/a"]]));
+    scene.command(&["release", "a", "--selector="]).unwrap();
+    assert_eq!(finalizers(&scene).await, json!([null, ["other.test/a"], ["other.test/a"]]));
 }

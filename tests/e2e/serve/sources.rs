@@ -10,7 +10,10 @@ use super::*;
 impl Scene {
     /// Installs the probe as `a`, with its module in the ConfigMap `a`.
     async fn install_from_config_map(&self) {
-        self.site.apply(self.site.manifests(component("probe"), "a", &self.probe.config, &[])).await;
+        let mut objects = self.manifests("a", &[]);
+        objects.last_mut().unwrap()["spec"]["source"] = json!({"configMap": {"name": "a"}});
+        self.store("a", &fs::read(component("probe")).unwrap()).await;
+        self.site.apply(objects).await;
     }
 
     async fn store(&self, name: &str, module: &[u8]) {

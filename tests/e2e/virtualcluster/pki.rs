@@ -177,7 +177,8 @@ async fn a_root_that_cannot_sign_is_explained_and_never_quoted() {
 
     let host = scene.start().await;
     for (tenant, problem) in cases {
-        let advice = format!("Secret {}/root-ca cannot sign; correct it, or delete it to get a new one", tenant.root);
+        let advice =
+            format!("Secret {}/root-ca cannot sign; correct it, or delete its namespace to start afresh", tenant.root);
         assert_eq!(tenant.failure().await, format!("{advice}: {problem}"));
         assert_eq!(tenant.names(Kind::SECRET).await, ["root-ca"]);
         tenant.assert_hides(&host, &["hunter2", leaf_key.lines().nth(10).unwrap()]).await;

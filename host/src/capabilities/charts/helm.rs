@@ -16,13 +16,13 @@ use tokio::{
     io::AsyncReadExt,
     process::{Child, Command},
     sync::Semaphore,
+    time::Instant,
 };
 
 use super::{internal, proxy::Proxy};
 use crate::{
     api::Error,
     capabilities::{Context, clip},
-    interface::Span,
     model::Key,
 };
 
@@ -73,15 +73,12 @@ fn isolated(program: &Path, home: &Path) -> Command {
 pub(super) struct Helm {
     program: PathBuf,
     home: TempDir,
-    timeout: Span,
 }
 
 impl Helm {
     pub fn new(context: &Context) -> Result<Self, Error> {
         let program = context.grants.helm.clone().ok_or_else(|| internal("none was found"))?;
-        // Helm should give up on a hook, and record that, before the call is ended around it.
-        let timeout = Span(context.manifest.limits.timeout.0 * 3 / 4);
-        Ok(Self { program, home: private_dir().map_err(internal)?, timeout })
+        Ok(Self { program, home: private_dir().map_err(internal)? })
     }
 
     /// Puts a file in helm's working folder, and returns the argument that names it.
@@ -91,7 +88,13 @@ impl Helm {
     }
 
     /// Runs `helm ARGS[0] RELEASE ARGS[1..]`.
-    pub async fn run(self, proxy: &Proxy, release: &Key, mut args: Vec<OsString>) -> Result<(), Error> {
+    pub async fn run(
+        self,
+        proxy: &Proxy,
+        release: &Key,
+        mut args: Vec<OsString>,
+        deadline: Instant,
+    ) -> Result<(), Error> {
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -101,13 +104,11 @@ impl Helm {
         });
         let kubeconfig = self.write("kubeconfig", kubeconfig.to_string().as_bytes())?;
         args.insert(1, (&*release.name).into());
-        let mut command = isolated(&self.program, self.home.path());
-        command
-            .args(&args)
-            .args(["--kubeconfig", &kubeconfig, "--timeout", &self.timeout.to_string()])
-            .stderr(Stdio::piped());
-
         let _turn = RUNNING.acquire().await;
+        // Helm should give up on a hook, and record that, before it is killed.
+        let timeout = format!("{}ms", (deadline - Instant::now()).as_millis() * 5 / 6);
+        let mut command = isolated(&self.program, self.home.path());
+        command.args(&args).args(["--kubeconfig", &kubeconfig, "--timeout", &timeout]).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(internal)?;
         limit_memory(&child);
         let finish = async {

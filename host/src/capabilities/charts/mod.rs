@@ -16,6 +16,8 @@ use std::{collections::BTreeSet, ffi::OsString};
 use helm::Helm;
 pub(super) use helm::find_helm;
 use parking_lot::Mutex;
+use record::OWN_REVISION;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Call, Cluster, Context};
 use crate::{
@@ -40,18 +42,8 @@ impl Call {
             Chart::parse(chart).map_err(|error| Error::bad_request(format_args!("invalid chart: {error:#}")))?;
         let integers = values::exact_integers(&chart.values)?;
         let _claim = Claim::new(cluster, release)?;
-        let archive = context.fetch(&chart).await?;
-
-        if let Some(record) = self.latest_record(cluster, release).await? {
-            match record.release.status.as_str() {
-                "uninstalling" => {
-                    self.run_helm(Helm::new(&context)?, cluster, release, vec!["uninstall".into()]).await?
-                }
-                // Helm takes this for an operation in progress, and would refuse for ever.
-                status if status.starts_with("pending-") => self.mark_failed(cluster, record).await?,
-                _ => {}
-            }
-        }
+        let archive = in_time(self.chart_deadline()?, "fetching the chart", context.fetch(&chart)).await?;
+        let revision = self.recover(cluster, release).await? + 1;
 
         let helm = Helm::new(&context)?;
         let mut args: Vec<OsString> = vec!["upgrade".into(), helm.write("chart.tgz", &archive)?.into()];
@@ -59,6 +51,7 @@ impl Call {
         args.extend(["--install", "--reset-values", "--skip-schema-validation", "--values"].map(Into::into));
         args.push(helm.write("values.json", values::file(&chart.values).as_bytes())?.into());
         args.extend(integers.into_iter().map(Into::into));
+        args.push(format!("--labels={OWN_REVISION}={revision}").into());
         self.run_helm(helm, cluster, release, args).await?;
         let record = self.latest_record(cluster, release).await?;
         Ok(record
@@ -76,6 +69,31 @@ impl Call {
         self.run_helm(Helm::new(&context)?, cluster, release, vec!["uninstall".into()]).await
     }
 
+    /// Gets a release out of a state that Helm would not install over. Returns its last revision, or 0.
+    async fn recover(&mut self, cluster: &Cluster, release: &Key) -> Result<u64, Error> {
+        let Some(record) = self.latest_record(cluster, release).await? else { return Ok(0) };
+        let (revision, status) = (record.release.revision, &record.release.status);
+        if status == "uninstalling" {
+            self.run_helm(Helm::new(self.context()?)?, cluster, release, vec!["uninstall".into()]).await?;
+            return Ok(0);
+        }
+        // Helm takes this for an operation in progress, and would refuse for ever.
+        if status.starts_with("pending-") {
+            if !record.is_abandoned() {
+                let message = format_args!("someone else's helm is changing the release {release}; try again");
+                return Err(Error::new(409, "Conflict", message));
+            }
+            self.mark_failed(cluster, record).await?;
+        }
+        Ok(revision)
+    }
+
+    /// Early enough for the plugin to get an error, and to record it, before its call is ended.
+    fn chart_deadline(&self) -> Result<Instant, Error> {
+        let reserve = self.context()?.manifest.limits.timeout.0 / 10;
+        Ok(self.deadline.map_or_else(Instant::now, |deadline| deadline - reserve))
+    }
+
     async fn run_helm(
         &mut self,
         helm: Helm,
@@ -84,7 +102,8 @@ impl Call {
         args: Vec<OsString>,
     ) -> Result<(), Error> {
         let proxy = proxy::Proxy::bind(self.context()?.clone(), cluster.clone()).await?;
-        let result = helm.run(&proxy, release, args).await;
+        let deadline = self.chart_deadline()?;
+        let result = in_time(deadline, "helm", helm.run(&proxy, release, args, deadline)).await;
         self.note_changes(proxy.into_changes());
         result
     }
@@ -156,6 +175,12 @@ impl Drop for Claim {
     fn drop(&mut self) {
         CLAIMED.lock().remove(&self.0);
     }
+}
+
+async fn in_time<T>(deadline: Instant, what: &str, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late =
+        |_| Error::new(504, "Timeout", format_args!("{what} did not end in time; retry, or raise limits.timeout"));
+    timeout_at(deadline, work).await.map_err(late)?
 }
 
 fn internal(error: impl std::fmt::Display) -> Error {

@@ -7,6 +7,7 @@ use std::io::{Read, Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
@@ -20,6 +21,11 @@ use crate::{
 const MAX_UNZIPPED_BYTES: u64 = 32 << 20;
 /// Of each part that is read. A plugin can write a record, and a tree takes many times its text.
 const MAX_PART_BYTES: usize = 2 << 20;
+
+/// Labels the revisions that a host made. Helm copies labels to the next one, so it holds the number.
+pub(super) const OWN_REVISION: &str = "kubegraft.io/revision";
+/// Three times what Helm waits unless it is told otherwise.
+const OTHERS_GIVE_UP_AFTER: SignedDuration = SignedDuration::from_mins(15);
 
 fn secrets() -> Kind {
     Kind::new("v1", "Secret")
@@ -75,6 +81,14 @@ impl Record {
             values: object(parts.config)?,
         };
         secret["metadata"]["labels"].is_object().then_some(Self { release, secret, content })
+    }
+
+    /// Of a pending revision that no call is working on: whether nobody else can be either.
+    pub fn is_abandoned(&self) -> bool {
+        let metadata = &self.secret["metadata"];
+        let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+        metadata["labels"][OWN_REVISION].as_str().and_then(|label| label.parse().ok()) == Some(self.release.revision)
+            || created.is_none_or(|created| Timestamp::now().duration_since(created) > OTHERS_GIVE_UP_AFTER)
     }
 
     /// The Secret, with the revision given up as failed.
@@ -141,6 +155,17 @@ mod tests {
         zipper.write_all(content.to_string().as_bytes()).unwrap();
         let release = BASE64_STANDARD.encode(BASE64_STANDARD.encode(zipper.finish().unwrap()));
         Record::decode(json!({"metadata": {"labels": {}}, "data": {"release": release}}).to_string().as_bytes())
+    }
+
+    #[test]
+    fn someone_elses_revision_is_abandoned_only_when_it_is_old() {
+        let is_abandoned = |label: &str, minutes| {
+            let mut record = decode(json!({"version": 3, "info": {}})).unwrap();
+            let created = (Timestamp::now() - SignedDuration::from_mins(minutes)).to_string();
+            record.secret["metadata"] = json!({"labels": {OWN_REVISION: label}, "creationTimestamp": created});
+            record.is_abandoned()
+        };
+        assert_eq!([is_abandoned("3", 0), is_abandoned("2", 14), is_abandoned("2", 16)], [true, false, true]);
     }
 
     #[test]

@@ -90,7 +90,9 @@ impl Call {
         // wasi:http gives the guest only a code, which does not say what to change.
         async move {
             sent.await.inspect_err(|error| {
-                error.is_refusal().then(|| log.warn(&format!("refused a request: {error}"))).unwrap_or_default()
+                if error.is_refusal() {
+                    log.warn(&format!("refused a request: {error}"));
+                }
             })
         }
     }

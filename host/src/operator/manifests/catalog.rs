@@ -71,7 +71,7 @@ pub(super) fn complete(catalog: &mut Catalog, info: &Info, rules: &[&Rule]) -> V
 }
 
 /// Right for every built-in kind.
-fn usual_plural(kind: &str) -> String {
+pub(crate) fn usual_plural(kind: &str) -> String {
     let lower = kind.to_lowercase();
     match lower.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
         Some(stem) => format!("{stem}ies"),

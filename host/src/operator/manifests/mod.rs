@@ -9,7 +9,9 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
+pub(super) use self::catalog::usual_plural;
 use super::{
     ConfigFrom, crd,
     spec::{
@@ -26,6 +28,7 @@ const MAX_CONFIG_MAP: Size = Size(1 << 20);
 /// Client-side apply copies an object into an annotation, which holds no more.
 const MAX_CLIENT_SIDE: usize = 256 << 10;
 const MODULE_KEY: &str = "plugin.wasm";
+const PLUGIN_LABEL: &str = "kubegraft.io/plugin";
 
 /// Where the host is to find the module.
 pub(crate) enum Delivery {
@@ -124,10 +127,16 @@ impl Installation<'_> {
         let metadata = json!({"name": self.name, "namespace": self.namespace});
         match delivery {
             Delivery::ConfigMap(module) => {
-                let data = json!({MODULE_KEY: self.packed(&module)?});
-                objects
-                    .push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}));
-                source.config_map = Some(KeyRef { name: self.name.to_owned(), key: MODULE_KEY.to_owned() });
+                // One for each module: an upgrade must not overwrite the bytes of the last good revision.
+                let name = format!("{}-{}", self.name, hex::encode(&Sha256::digest(&module)[..5]));
+                objects.push(json!({
+                    "apiVersion": "v1",
+                    "kind": "ConfigMap",
+                    "metadata": {"name": name, "namespace": self.namespace, "labels": {PLUGIN_LABEL: self.name}},
+                    "immutable": true,
+                    "binaryData": {MODULE_KEY: self.packed(&module)?},
+                }));
+                source.config_map = Some(KeyRef { name, key: MODULE_KEY.to_owned() });
             }
             Delivery::Oci { reference, plain_http, ca_bundle } => {
                 source.oci = Some(OciSource { reference, plain_http, ca_bundle, ..OciSource::default() });

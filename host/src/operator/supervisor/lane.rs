@@ -38,6 +38,13 @@ impl Staged {
         Ok(())
     }
 
+    /// Whether it is this module under this spec, or under fewer grants.
+    pub fn is_still(&self, digest: &str, spec: &Spec) -> bool {
+        self.candidate.revision.module().digest() == digest
+            && !spec.revokes(&self.spec)
+            && self.spec.under(spec) == *spec
+    }
+
     pub fn revoked(&self) -> Option<&Setback> {
         self.guard.as_ref()?.revoked.get()
     }

@@ -1,10 +1,14 @@
 //! What the leader does for one Plugin.
 
+use std::{future::pending, time::Duration};
+
+use tokio::time::sleep;
+
 use super::{Lane, Supervisor, wait_until};
 use crate::{
-    capabilities::Severity,
+    capabilities::{Confinement, Severity},
     operator::{
-        PluginObject, modules,
+        FinalizerSite, PluginObject, modules,
         publisher::Publisher,
         spec::Spec,
         status::{
@@ -15,6 +19,9 @@ use crate::{
     },
     plugin::{Cause, Setback, version_of},
 };
+
+/// A hand-over that takes less leaves Ready as it is.
+const UNNOTICED_GAP: Duration = Duration::from_secs(1);
 
 impl Supervisor {
     /// Never ends.
@@ -55,7 +62,15 @@ impl Supervisor {
     async fn converge(&mut self, object: &PluginObject, publisher: &Publisher) {
         // What a standby kept warm goes first, since the spec may take long to fetch, or to fail.
         if self.running.is_none() && self.last_good.staged.is_some() {
-            self.try_last_good(object, publisher).await;
+            let report_gap = async {
+                sleep(UNNOTICED_GAP).await;
+                publisher.update(|status| status.set(Ready, object.generation, false, "Loading", ""));
+                pending().await
+            };
+            tokio::select! {
+                () = self.try_last_good(object, publisher) => {}
+                () = report_gap => {}
+            }
         }
         if !object.spec.suspend {
             publisher.update(|status| self.report_loading(object, status));
@@ -108,8 +123,8 @@ impl Supervisor {
         let _replaced = self.wanted.stage(&self.site.host, id, spec, revision)?;
         let staged = self.wanted.staged.as_mut().expect("it was just staged");
         staged.prepare(&self.wake).await?;
-        let (manifest, confinement) = (staged.candidate.revision.manifest(), staged.spec.namespaces.as_ref());
-        publisher.update(|status| status.add_finalizers(manifest, confinement));
+        let sites = FinalizerSite::all_of(&staged.candidate, &Confinement(staged.spec.namespaces.clone())).await;
+        publisher.update(|status| status.add_finalizers(sites));
         self.plugin.activate(&mut staged.candidate).await?;
         let reason = if self.running.is_some() { "Swapped" } else { "Started" };
         self.running = self.wanted.staged.take();
@@ -183,7 +198,9 @@ impl Supervisor {
                 status.set(kind, generation, false, "Suspended", "spec.suspend is set");
             });
         }
-        status.set(UpToDate, generation, true, "Current", "");
+        if self.wanted.setback.is_none() {
+            status.set(UpToDate, generation, true, "Current", "");
+        }
         self.report_outdated(object, status);
         match (&self.running, &self.wanted.setback) {
             (None, Some(Setback { cause, message, .. })) => {

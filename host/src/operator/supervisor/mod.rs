@@ -122,8 +122,14 @@ impl Supervisor {
     /// very one that the spec is failing with.
     async fn prepare_last_good(&mut self, active: &Active, object: &PluginObject) -> Result<(), Setback> {
         let spec = active.spec.under(&object.spec);
-        let loaded = self.loader.load(&spec, Some(&active.digest)).await;
-        let (id, revision) = loaded.inspect_err(|_| self.last_good.staged = None)?;
+        let (id, revision) = match self.loader.load(&spec, Some(&active.digest)).await {
+            Ok(loaded) => loaded,
+            // A Secret that has gone bad since must not cost the copy that works.
+            Err(setback) => {
+                self.last_good.staged.take_if(|staged| !staged.is_still(&active.digest, &spec));
+                return self.last_good.staged.as_mut().ok_or(setback)?.prepare(&self.wake).await;
+            }
+        };
         if self.running.iter().chain(&self.wanted.staged).any(|other| other.id == id) {
             self.last_good.staged = None;
             return Ok(());
@@ -142,8 +148,7 @@ impl Supervisor {
         self.plugin.halt();
         tracing::info!("plugin removed");
         let object = self.object.borrow().clone();
-        if is_leader && !object.status.finalizers.is_empty() {
-            let command = release::command(&self.site.settings.namespace, &object);
+        for command in release::commands(&self.site.settings.namespace, &object).iter().filter(|_| is_leader) {
             let note = format!("objects may still carry its finalizers; unless it runs elsewhere, run: {command}");
             tracing::warn!("{note}");
             self.announce(Severity::Warning, "FinalizersRemain", &note);

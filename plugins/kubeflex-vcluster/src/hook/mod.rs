@@ -82,17 +82,22 @@ fn apply(object: Value, plane: &ControlPlane) -> Result<()> {
             object.api_version
         );
     };
-    let key = if resource.namespaced {
-        plane.child(object.name())
-    } else {
-        deletion::mark(&mut object, plane)?;
-        Key::cluster_scoped(object.name())
+    let key = if resource.namespaced { plane.child(object.name()) } else { Key::cluster_scoped(object.name()) };
+    let send = |object: &DynamicObject, manager: &str| {
+        let api = client.dynamic(kind.clone()).field_manager(manager);
+        let applied = api.patch_with(&key, &Patch::Apply(serde_json::to_value(object)?));
+        applied.map(drop).map_err(|error| explain(error, &kind).context(format!("applying {} {key}", kind.name())))
     };
-    let api = client.dynamic(kind.clone()).field_manager(FIELD_MANAGER);
-    match api.patch_with(&key, &Patch::Apply(serde_json::to_value(&object)?)) {
-        Ok(_) => Ok(()),
-        Err(error) => Err(explain(error, &kind).context(format!("applying {} {key}", kind.name()))),
+    if resource.namespaced {
+        return send(&object, FIELD_MANAGER);
     }
+    deletion::mark(&mut object, plane);
+    send(&object, FIELD_MANAGER)?;
+    // Under the shared manager this would replace another plane's reference, and a CRD that both
+    // use would go with this one.
+    let mut reference = DynamicObject::new(&kind, &key);
+    reference.add_owner(plane)?;
+    send(&reference, &format!("{FIELD_MANAGER}-{}", plane.name()))
 }
 
 /// Makes a refusal fit for the plane's status.

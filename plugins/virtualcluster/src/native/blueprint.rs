@@ -82,6 +82,10 @@ fn template(embedded: &Value, kind: &Kind, path: &str) -> Result<Option<DynamicO
     }
     let name = embedded["metadata"]["name"].as_str().with_context(|| format!("missing {path}.metadata.name"))?;
     ensure!(names::is_label(name), "{path}.metadata.name must be at most 63 lower-case letters, digits and inner `-`");
+    ensure!(
+        *kind != Kind::of::<Service>() || name.starts_with(char::is_alphabetic),
+        "{path}.metadata.name must start with a letter"
+    );
     let given = ObjectMeta::deserialize(&embedded["metadata"]).ok();
     let given = given.with_context(|| format!("{path}.metadata is malformed; quote each label and annotation"))?;
     // The kind is never the template's to choose, nor is what a server fills in on an exported object.

@@ -82,8 +82,9 @@ struct Issuer<'a> {
 impl<'a> Issuer<'a> {
     fn new(root: &Secret, cluster: &'a VirtualCluster) -> Result<Self> {
         let [certificate, key] = ["tls.crt", "tls.key"].map(|key| secret_text(root, key).unwrap_or_default());
-        let authority = Authority::from_pem(certificate, key)
-            .with_context(|| format!("Secret {} cannot sign; correct it, or delete it to get a new one", root.key()))?;
+        let authority = Authority::from_pem(certificate, key).with_context(|| {
+            format!("Secret {} cannot sign; correct it, or delete its namespace to start afresh", root.key())
+        })?;
         let days = cluster.spec.pki_expire_days.try_into().ok().filter(|&days| days > 0).unwrap_or(DEFAULT_DAYS);
         Ok(Self { authority, cluster: cluster.name(), days })
     }
