@@ -106,8 +106,6 @@ impl Plugin {
         let controllers = self.controllers_for(&candidate.revision, &candidate.watches);
         let wired = self.wire(candidate, &controllers);
 
-        let belongings = self.belongings.clone();
-        let _trial = belongings.listeners.on_trial();
         let is_kept = |old: &Arc<Controller>| controllers.iter().any(|new| Arc::ptr_eq(old, new));
         let _alone = if wired.context.manifest.start.unwrap_or(wired.module.exports_start()) {
             Some(self.start(&wired).await?)
@@ -209,10 +207,14 @@ impl Plugin {
     /// Calls `start`, and returns with all other calls still held.
     async fn start(&self, wired: &Wired) -> Result<OwnedSemaphorePermit, Setback> {
         let alone = self.slot.alone().await;
+        let trial = self.belongings.listeners.on_trial();
         let (call, began) = (Call::new(wired.context.clone(), Purpose::Start), Instant::now());
         let failed = |error: &str| format!("its `start` failed: {}", error_text(error));
         let message = match wired.module.start(call, &wired.context.manifest.limits).await {
-            Ok(Ok(())) => return Ok(alone),
+            Ok(Ok(())) => {
+                trial.pass();
+                return Ok(alone);
+            }
             Ok(Err(Failure::Terminal(error))) => return Err(Setback::lasting(Cause::StartFailed, failed(&error))),
             Ok(Err(Failure::Retry(error))) => failed(&error),
             Err(fault) => failed(&fault.to_string()),

@@ -64,3 +64,23 @@ async fn a_start_that_fails_leaves_no_port_that_the_running_revision_did_not_req
     assert!(connect(second).await.is_err());
     assert_eq!(echo(&exchange(first, &post("/", "")).await)["revision"], "first");
 }
+
+#[tokio::test]
+async fn a_listener_that_a_start_moves_stays_with_its_connections_unless_that_succeeds() {
+    let scene = Scene::new().await;
+    let (host, second) = (scene.start(json!({})).await, scene.port(1));
+    // The name that `start` gives the second port.
+    let name = format!("start-{second}");
+    let first = scene.open(&name, 0).await;
+    let mut follower = Follower::new(first).await;
+    assert_eq!(follower.line().await.unwrap(), "first 0");
+
+    scene.reconfigure(&host, json!({"revision": "second", "startPort": second, "startFails": true}));
+    host.wait_mention("as ordered").await;
+    assert!(connect(second).await.is_err());
+    assert_eq!(echo(&exchange(first, &post("/publish", "kept")).await)["listener"], name);
+    assert_eq!(follower.line().await.unwrap(), "first 1 kept");
+
+    scene.reconfigure(&host, json!({"revision": "third", "startPort": second}));
+    assert_eq!(follower.line().await, None);
+}

@@ -136,14 +136,17 @@ async fn busy_handlers_leave_room_for_reconciles() {
     // The plugin may have 8 calls in flight, and these requests would take them all, for good.
     let host = scene.host(json!({"cpuSeconds": 600})).args([&allow_listen(&scene.ports), "--max-calls=16"]);
     let host = host.start().await;
-    let (port, spinning) = (scene.open("a", 0).await, json!({"message": "spinning"}));
+    let (ports, spinning) = (
+        [scene.open("a", 0).await, scene.open("b", 1).await, scene.open("c", 2).await],
+        json!({"message": "spinning"}),
+    );
     let mut clients = Vec::new();
-    for _ in 0..12 {
+    for port in ports.repeat(4) {
         clients.push(connect(port).await.unwrap());
         clients.last_mut().unwrap().write_all(post("/spin", "").as_bytes()).await.unwrap();
     }
     host.wait_logs(spinning.clone(), 2).await;
-    scene.open("b", 1).await;
+    scene.open("d", 3).await;
     let ended = host.logs(&json!({"message": "request failed"})).len();
     assert_eq!(host.logs(&spinning).len() - ended, 2);
 }

@@ -1,6 +1,6 @@
 //! Listeners of a Plugin object.
 
-use kubegraft_tests::{Installation, component};
+use kubegraft_tests::{Fault, Installation, Match, Proxy, Reply, component};
 
 use super::*;
 
@@ -77,9 +77,12 @@ async fn only_the_leader_listens() {
     let scene = Scene::new().await;
     let (site, port) = (install(&scene).await, scene.port(0));
     site.edit(PROBE, json!({"config": {"startPort": port}})).await;
-    let leader = site.host().args(["--leader-elect"]).start().await;
+    let proxy = Proxy::to(&scene.home).await;
+    let election = ["", "-lease-duration=9s", "-renew-deadline=7s", "-retry-period=500ms"]
+        .map(|flag| format!("--leader-elect{flag}"));
+    let leader = site.host_on(&proxy).args(election.clone()).start().await;
     wait_open(port).await;
-    let standby = site.host().args(["--leader-elect"]).start().await;
+    let standby = site.host().args(election).start().await;
     standby.wait_log(json!({"message": "standing by"})).await;
     let attempts = |host: &Host| {
         let lines = host.logs(&json!({})).into_iter().map(|line| line.to_string());
@@ -87,7 +90,15 @@ async fn only_the_leader_listens() {
     };
     assert_eq!((attempts(&leader), attempts(&standby)), (1, 0));
 
-    leader.stop().await;
+    let mut follower = Follower::new(port).await;
+    assert_eq!(follower.line().await.unwrap(), "first 0");
+    let unavailable = Fault::Answer(Reply::status(503, "ServiceUnavailable"));
+    let outage = proxy.inject(Match::new("update", "leases"), usize::MAX, unavailable);
+    assert_eq!(follower.line().await, None);
+    // It can bind the port only if the old leader has let go of it.
     standby.wait_log(json!({"message": "listening"})).await;
     echo(&exchange(port, &post("/", "")).await);
+    drop(outage);
+    leader.wait_log(json!({"message": "plugin is on standby"})).await;
+    assert!(leader.stop().await.success(), "the old leader was still alive");
 }

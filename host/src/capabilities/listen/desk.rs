@@ -19,6 +19,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_CONNECTIONS: usize = 8192;
 /// For the bodies of requests, and as much again for replies that are not yet sent.
 const MAX_BUFFERED_BYTES: usize = 64 << 20;
+/// How much of that one listener's replies take before each also costs it a turn.
+const LISTENER_BYTES: usize = MAX_BUFFERED_BYTES / 4;
 const MAX_WAIT_BYTES: usize = 64 << 10;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
@@ -64,10 +66,11 @@ impl Desk {
         Self { handler, state, turns, reply_bytes, request_bytes, connections }
     }
 
-    async fn hold(&self, Part { bytes, next }: Part) -> Result<Held, Refusal> {
+    /// `share` is what the part costs its listener.
+    async fn hold(&self, Part { bytes, next }: Part, share: OwnedSemaphorePermit) -> Result<Held, Refusal> {
         struct Counted {
             bytes: Vec<u8>,
-            _room: OwnedSemaphorePermit,
+            _room: [OwnedSemaphorePermit; 2],
         }
         impl AsRef<[u8]> for Counted {
             fn as_ref(&self) -> &[u8] {
@@ -85,9 +88,15 @@ impl Desk {
         // Not `BUSY`, on which a client would repeat what the plugin has already done.
         let unsent =
             Refusal(StatusCode::GATEWAY_TIMEOUT, "the request was handled, but there is no room for its reply");
-        let _room = timeout(PATIENCE, room).await.ok().and_then(Result::ok).ok_or(unsent)?;
-        Ok(Held { bytes: Bytes::from_owner(Counted { bytes, _room }), next })
+        let room = timeout(PATIENCE, room).await.ok().and_then(Result::ok).ok_or(unsent)?;
+        Ok(Held { bytes: Bytes::from_owner(Counted { bytes, _room: [room, share] }), next })
     }
+}
+
+/// Leave to call the handler, from a [`Line`] and from the [`Desk`].
+struct Turn {
+    own: OwnedSemaphorePermit,
+    shared: OwnedSemaphorePermit,
 }
 
 /// One listener's way to the [`Desk`].
@@ -97,17 +106,25 @@ pub(super) struct Line {
     pub listener: Arc<str>,
     /// Ends the calls in flight when the plugin stops.
     pub halt: CancellationToken,
+    /// Its share of the desk's, so that its clients cannot hold up another listener's.
+    turns: Arc<Semaphore>,
+    reply_bytes: Arc<Semaphore>,
 }
 
 impl Line {
+    pub fn new(desk: Arc<Desk>, listener: &str, halt: CancellationToken) -> Self {
+        let [turns, reply_bytes] =
+            [desk.handler.calls_at_once().div_ceil(2), LISTENER_BYTES].map(|n| Semaphore::new(n).into());
+        Self { desk, listener: listener.into(), halt, turns, reply_bytes }
+    }
+
     pub async fn handle(&self, request: Request) -> Result<http::Response<Held>, Refusal> {
-        let turn = timeout(PATIENCE, self.desk.turns.clone().acquire_owned()).await.map_err(|_| BUSY)?;
-        let Self { desk, listener, .. } = self.clone();
+        let turn = timeout(PATIENCE, self.turn()).await.map_err(|_| BUSY)??;
+        let line = self.clone();
         self.run_to_its_end(async move {
-            let _turn = turn;
-            let response = desk.handler.handle(&listener, request).await?;
+            let response = line.desk.handler.handle(&line.listener, request).await?;
             let head = head(response.status, response.headers).map_err(Unanswered::Failed)?;
-            let body = desk.hold(response.body).await?;
+            let body = line.hold(response.body, turn).await?;
             Ok(head.map(|()| body))
         })
         .await
@@ -117,13 +134,22 @@ impl Line {
     pub async fn resume(&self, wait: Wait) -> Result<Held, Refusal> {
         let changed = self.desk.state.differs(&wait.key, wait.seen.as_deref());
         let _ = timeout(wait.timeout.min(LONGEST_WAIT), changed).await;
-        let turn = self.desk.turns.clone().acquire_owned().await;
-        let Self { desk, listener, .. } = self.clone();
+        let (turn, line) = (self.turn().await?, self.clone());
         self.run_to_its_end(async move {
-            let _turn = turn;
-            desk.hold(desk.handler.resume(&listener, wait.cursor).await?).await
+            line.hold(line.desk.handler.resume(&line.listener, wait.cursor).await?, turn).await
         })
         .await
+    }
+
+    async fn turn(&self) -> Result<Turn, Refusal> {
+        let own = self.turns.clone().acquire_owned().await.map_err(|_| ABSENT)?;
+        Ok(Turn { own, shared: self.desk.turns.clone().acquire_owned().await.map_err(|_| ABSENT)? })
+    }
+
+    /// A part that is beyond the listener's share keeps the listener's own turn until it is sent.
+    async fn hold(&self, part: Part, Turn { own, shared: _shared }: Turn) -> Result<Held, Refusal> {
+        let share = self.reply_bytes.clone().try_acquire_many_owned(part.bytes.len().min(MAX_BUFFERED_BYTES) as u32);
+        self.desk.hold(part, share.unwrap_or(own)).await
     }
 
     /// In a task of its own, or a client that leaves could stop the plugin between two writes.

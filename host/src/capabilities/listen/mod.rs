@@ -9,11 +9,13 @@ mod stall;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod trial;
 
-use std::{collections::HashMap, io::ErrorKind, sync::Arc};
+use std::{collections::HashMap, io::ErrorKind, net::SocketAddr, sync::Arc};
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
@@ -21,6 +23,7 @@ pub use self::grant::ListenGrant;
 use self::{
     desk::{Desk, Line},
     socket::Socket,
+    trial::Before,
 };
 pub(crate) use self::{
     grant::Permit,
@@ -62,10 +65,18 @@ struct Table {
     /// The running revision's. It also binds calls that an earlier one still has in flight.
     permit: Permit,
     halt: CancellationToken,
+    before: Before,
 }
 
 struct Open {
     socket: Socket,
+    settings: Settings,
+}
+
+#[derive(Clone)]
+struct Settings {
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
     options_digest: [u8; 32],
 }
 
@@ -92,51 +103,52 @@ impl Listeners {
         // Held to the end, so that no socket is opened under a permit that has just been withdrawn.
         let mut table = self.table.lock();
         let address = starting.unwrap_or(&table.permit).address(options.port).map_err(Error::not_granted)?;
-        let is_current = |open: &Open| open.socket.address == address && open.options_digest == options_digest;
+        let is_current = |open: &Open| open.socket.address == address && open.settings.options_digest == options_digest;
         if table.open.get(name).is_some_and(is_current) {
             return Ok(());
         }
 
         let tls = options.tls.as_ref().map(tls::acceptor).transpose().map_err(Error::invalid)?;
+        let settings = Settings { address, tls, options_digest };
         if let Some(open) = table.open.get_mut(name).filter(|open| open.socket.address == address) {
-            open.socket.set_tls(tls);
-            open.options_digest = options_digest;
+            open.socket.set_tls(settings.tls.clone());
+            open.settings = settings;
             return Ok(());
         }
-        let line = Line { desk: self.desk.clone(), listener: name.into(), halt: table.halt.clone() };
+        table.before.vacate(address.port());
+        let socket = self.bind(&table, name, &settings)?;
+        if let Some(replaced) = table.open.insert(name.into(), Open { socket, settings }) {
+            table.before.set_aside(name, replaced);
+        }
+        Ok(())
+    }
+
+    fn bind(&self, table: &Table, name: &str, Settings { address, tls, .. }: &Settings) -> Result<Socket, Error> {
+        let line = Line::new(self.desk.clone(), name, table.halt.clone());
         let span = tracing::error_span!(parent: &self.span, "listener", listener = name);
-        let socket = Socket::bind(address, tls, line, span).map_err(|error| match error.kind() {
+        let socket = Socket::bind(*address, tls.clone(), line, span).map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => Error {
                 reason: "PortInUse",
                 message: format!("{address} is in use; stop what holds it, or use another port"),
             },
             _ => Error { reason: "Unavailable", message: format!("cannot listen on {address}: {error}") },
         })?;
-        tracing::info!(listener = name, %address, tls = options.tls.is_some(), "listening");
-        table.open.insert(name.into(), Open { socket, options_digest });
-        Ok(())
+        tracing::info!(listener = name, %address, tls = tls.is_some(), "listening");
+        Ok(socket)
     }
 
     fn close(&self, name: &str) {
-        if let Some(Open { socket, .. }) = self.table.lock().open.remove(name) {
-            tracing::info!(listener = name, address = %socket.address, "stopped listening");
+        let mut table = self.table.lock();
+        if let Some(open) = table.open.remove(name) {
+            tracing::info!(listener = name, address = %open.socket.address, "stopped listening");
+            table.before.set_aside(name, open);
         }
     }
 
     /// Follows a new revision, and closes the listeners that it could not have opened.
-    pub fn confine(&self, permit: Permit) {
-        self.table.lock().permit = permit;
-        self.prune();
-    }
-
-    /// For the time of a swap. However that ends, what a `start` opened stays only if the revision
-    /// that then runs may have it.
-    pub fn on_trial(&self) -> Trial<'_> {
-        Trial(self)
-    }
-
-    fn prune(&self) {
+    pub fn confine(&self, new: Permit) {
         let Table { open, permit, .. } = &mut *self.table.lock();
+        *permit = new;
         open.retain(|name, Open { socket: Socket { address, .. }, .. }| {
             let is_kept = permit.address(address.port()) == Ok(*address);
             if !is_kept {
@@ -150,15 +162,6 @@ impl Listeners {
     pub fn halt(&self) {
         self.confine(Permit::default());
         std::mem::take(&mut self.table.lock().halt).cancel();
-    }
-}
-
-/// See [`Listeners::on_trial`].
-pub(crate) struct Trial<'a>(&'a Listeners);
-
-impl Drop for Trial<'_> {
-    fn drop(&mut self) {
-        self.0.prune();
     }
 }
 

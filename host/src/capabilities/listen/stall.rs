@@ -1,4 +1,4 @@
-//! Cuts off a client that stops reading, which hyper would wait on for ever.
+//! Cuts off a client that reads too slowly or not at all, which hyper would wait on for ever.
 
 use std::{
     io::{Error, ErrorKind, Result},
@@ -12,7 +12,8 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
-/// A stream whose writes fail once they have made no progress for `patience`.
+/// A stream whose writes fail if a backlog lasts for `patience`. Only a flush ends one, which hyper
+/// does once it has written all that it holds, so a trickle buys no time.
 pub(super) struct Impatient<S> {
     stream: S,
     patience: Duration,
@@ -35,14 +36,14 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<Result<usize>> {
         let Self { stream, patience, stalled } = self.get_mut();
         if let Poll::Ready(written) = Pin::new(stream).poll_write(context, bytes) {
-            *stalled = None;
             return Poll::Ready(written);
         }
         ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(context));
-        Poll::Ready(Err(Error::new(ErrorKind::TimedOut, "the client stopped reading")))
+        Poll::Ready(Err(Error::new(ErrorKind::TimedOut, "the client reads too slowly")))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<()>> {
+        self.stalled = None;
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

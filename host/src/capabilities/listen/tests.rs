@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
+    net::TcpStream,
     task::JoinHandle,
     time::{Instant, sleep},
 };
@@ -14,7 +16,10 @@ use super::{
     desk::PATIENCE,
     *,
 };
-use crate::interface::{Connection, Size};
+use crate::{
+    capabilities::Grants,
+    interface::{Connection, Listen, Size},
+};
 
 /// Does what the path says.
 struct Script(Arc<State>);
@@ -66,7 +71,7 @@ fn publish(state: &State, news: &str) {
 fn line() -> (Line, Arc<State>) {
     let state = Arc::<State>::default();
     let desk = Arc::new(Desk::new(Box::new(Script(state.clone())), state.clone()));
-    (Line { desk, listener: "test".into(), halt: CancellationToken::new() }, state)
+    (Line::new(desk, "test", CancellationToken::new()), state)
 }
 
 async fn send(line: &Line, bytes: impl AsRef<[u8]>) -> (DuplexStream, JoinHandle<anyhow::Result<()>>) {
@@ -195,4 +200,63 @@ async fn malformed_options_are_not_quoted() {
     let listeners = Listeners::new(Script(state.clone()), state);
     let error = listeners.open(None, "a", br#"{"port": 1, "tls": "hunter2"}"#).unwrap_err();
     assert_eq!((error.reason, error.message.as_str()), ("Invalid", "tls: invalid type: string"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_reply_has_a_deadline_that_a_trickle_does_not_extend() {
+    // Three replies of 1Mi, which take 16 s each at the first pace and 64 s at the second.
+    for (bytes_a_second, is_served) in [(64 << 10, true), (16 << 10, false)] {
+        let (mut client, served) = send(&line().0, "GET /large HTTP/1.1\r\n\r\n".repeat(2) + &get("/large")).await;
+        while client.read(&mut vec![0; bytes_a_second]).await.unwrap() > 0 {
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(served.await.unwrap().is_ok(), is_served);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn unread_replies_hold_up_only_their_own_listener() {
+    let (line, _) = line();
+    let mut clients = Vec::new();
+    for _ in 0..70 {
+        clients.push(send(&line, get("/large")).await);
+    }
+    settle().await;
+    let (began, other) = (Instant::now(), Line::new(line.desk.clone(), "other", line.halt.clone()));
+    assert!(exchange(&other, get("/large")).await.starts_with("HTTP/1.1 200 "));
+    assert_eq!(began.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test]
+async fn a_failed_trial_undoes_a_close_new_tls_and_a_port_given_to_another_name() {
+    let state = Arc::<State>::default();
+    let listeners = Listeners::new(Script(state.clone()), state);
+    let grant: ListenGrant = "127.0.0.1:1-65535".parse().unwrap();
+    let request = Listen { ports: grant.ports, optional: false };
+    listeners.confine(Permit::new(Some(request), &Grants { listen: vec![grant], ..Grants::default() }));
+    let open = |name: &str, options: Value| listeners.open(None, name, options.to_string().as_bytes()).unwrap();
+    let names = ["closed", "secured", "usurped"];
+    let ports = names.map(|name| {
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        open(name, json!({"port": port}));
+        port
+    });
+
+    let trial = listeners.on_trial();
+    listeners.close("closed");
+    let key = rcgen::KeyPair::generate().unwrap();
+    let certificate = rcgen::CertificateParams::default().self_signed(&key).unwrap().pem();
+    open("secured", json!({"port": ports[1], "tls": {"certificate": certificate, "key": key.serialize_pem()}}));
+    listeners.close("usurped");
+    open("usurper", json!({"port": ports[2]}));
+    drop(trial);
+
+    assert_eq!(listeners.table.lock().open.len(), names.len());
+    for (name, port) in names.into_iter().zip(ports) {
+        assert_eq!(listeners.table.lock().open[name].socket.address.port(), port);
+        let (mut client, mut reply) = (TcpStream::connect(("127.0.0.1", port)).await.unwrap(), String::new());
+        client.write_all(get("/").as_bytes()).await.unwrap();
+        client.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.starts_with("HTTP/1.1 200 "), "{name}: {reply}");
+    }
 }
