@@ -23,7 +23,8 @@ plugins:
   # managementCluster.kind is irregular.
   catapult:
     enabled: false
-  # Needs config.host.
+  # Needs config.host. Its API servers have no authentication, and stay on the pod's loopback
+  # unless grants.listen says otherwise.
   inmemory-cluster:
     enabled: false
   kubeflex-vcluster:

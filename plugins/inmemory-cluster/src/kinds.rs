@@ -61,6 +61,11 @@ impl InMemoryCluster {
     }
 }
 
+/// Whether a read failed because there is no such object, or no such kind.
+pub fn is_absent(error: &Error) -> bool {
+    error.is_not_found() || error.is_kind_not_served()
+}
+
 /// The key of an object's first owner of that kind, in any version.
 pub fn owner_key(object: &impl Object, kind: &Kind) -> Result<Option<Key>> {
     for owner in object.owners().iter().filter(|owner| owner.kind == kind.name()) {
@@ -87,6 +92,15 @@ pub struct Cluster {
 }
 
 custom_resource!(Cluster, group = "cluster.x-k8s.io", version = "v1beta1", plural = "clusters", scope = Namespaced);
+
+impl Cluster {
+    /// The key of the InMemoryCluster that it refers to.
+    pub fn infrastructure_key(&self) -> Option<Key> {
+        let reference = self.spec.infrastructure_ref.as_ref()?;
+        let is_in_memory = Kind::of::<InMemoryCluster>().matches(&reference.api_version, &reference.kind);
+        is_in_memory.then(|| self.key().sibling(&reference.name))
+    }
+}
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -4,6 +4,7 @@
 //! the port of its API server. Both live in the plugin's `state`. Each InMemoryMachine adds its Node
 //! to the group, and one of the control plane also opens the listener.
 
+mod claim;
 mod conditions;
 mod config;
 mod groups;

@@ -93,7 +93,6 @@ impl Mux {
         let stored = state::update(&listener_key(name), |listener| {
             Ok(listener.get_or_insert(Listener { port, ..Listener::default() }).port)
         });
-        // Two InMemoryClusters of one Cluster share a name, and the other may have been first.
         if stored.as_ref().ok() != Some(&port) {
             free(port)?;
         }

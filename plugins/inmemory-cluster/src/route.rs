@@ -7,7 +7,7 @@ use crate::kinds::{Cluster, InMemoryCluster};
 /// Wakes the InMemoryCluster of a Cluster that appears unpaused, or is unpaused.
 pub fn cluster_event(event: &WatchEvent<Cluster>) -> Vec<Key> {
     let is_ours = |key: &Key| Api::<InMemoryCluster>::home().get(key).is_ok_and(|found| !found.is_externally_managed());
-    newly_unpaused(event).and_then(infrastructure_key).filter(is_ours).into_iter().collect()
+    newly_unpaused(event).and_then(Cluster::infrastructure_key).filter(is_ours).into_iter().collect()
 }
 
 fn newly_unpaused(event: &WatchEvent<Cluster>) -> Option<&Cluster> {
@@ -16,10 +16,4 @@ fn newly_unpaused(event: &WatchEvent<Cluster>) -> Option<&Cluster> {
         WatchEvent::Changed { old, new } if old.spec.paused && !new.spec.paused => Some(new),
         _ => None,
     }
-}
-
-fn infrastructure_key(cluster: &Cluster) -> Option<Key> {
-    let reference = cluster.spec.infrastructure_ref.as_ref()?;
-    let is_in_memory = Kind::of::<InMemoryCluster>().matches(&reference.api_version, &reference.kind);
-    is_in_memory.then(|| cluster.key().sibling(&reference.name))
 }

@@ -139,12 +139,18 @@ async fn a_missing_or_unusable_ca_shows_in_the_status() {
 
     let authority = Authority::generate();
     let mismatched = Authority { certificate: authority.certificate.clone(), key: Authority::generate().key };
-    home.apply(mismatched.secret(&workload.key)).await;
+    let first = home.apply(mismatched.secret(&workload.key)).await;
     home.wait_for(VM, &key, |vm| message(vm).ends_with("tls.key is not the key of tls.crt")).await;
-    home.apply(authority.secret(&workload.key)).await;
+    let second = home.apply(authority.secret(&workload.key)).await;
     wait_condition(home, &key, met("Ready")).await;
     assert_eq!(Kubectl::new(workload.port().await, &authority).await.names("nodes").await, ["m"]);
-    assert!(host.logs(&json!({})).iter().all(|line| !line.to_string().contains("PRIVATE KEY")));
+
+    let log = Value::from(host.logs(&json!({}))).to_string();
+    let [first, second] = [&first, &second].map(|secret| secret["data"]["tls.key"].as_str().unwrap());
+    // Each key as PEM, and in base64 as its Secret has it.
+    for piece in [&mismatched.key, &authority.key, first, second].iter().flat_map(|key| key.lines()) {
+        assert!(!log.contains(&piece[..piece.len().min(64)]) || piece.len() < 16, "the log has {piece}");
+    }
 }
 
 #[tokio::test]

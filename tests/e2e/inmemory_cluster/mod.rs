@@ -1,5 +1,6 @@
 //! The inmemory-cluster plugin. Numbered tests are its acceptance scenarios.
 
+mod claims;
 mod kubectl;
 mod lifecycle;
 mod machines;

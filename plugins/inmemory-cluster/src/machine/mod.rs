@@ -12,7 +12,7 @@ pub use self::kinds::{FINALIZER, InMemoryMachine, Machine};
 use self::startup::Startup;
 use crate::{
     config::Config,
-    kinds::{Cluster, InMemoryCluster, PAUSED_ANNOTATION, owner_key},
+    kinds::{Cluster, InMemoryCluster, PAUSED_ANNOTATION, is_absent, owner_key},
     save,
 };
 
@@ -20,8 +20,8 @@ pub fn reconcile(key: &Key, config: &Config) -> Result<Action> {
     let api = Api::<InMemoryMachine>::home();
     let Some(mut vm) = api.get_opt(key)? else { return membership::leave(key).map(|()| Action::Done) };
     let owners = match owners(&vm) {
-        // They often go first, and must not hold up the deletion.
-        Err(error) if vm.is_deleting() && error.is_not_found() => None,
+        // They often go first, even with their CRDs, and must not hold up the deletion.
+        Err(error) if vm.is_deleting() && is_absent(&error) => None,
         owners => owners?,
     };
     if owners.as_ref().is_some_and(|(_, cluster)| cluster.spec.paused) || vm.annotation(PAUSED_ANNOTATION).is_some() {

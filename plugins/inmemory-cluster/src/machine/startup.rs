@@ -19,6 +19,8 @@ use crate::{
 const STARTING: &str = "WaitingForStartupTimeout";
 /// No event says that a port has become free.
 const PORT_RETRY: Duration = Duration::from_secs(5);
+/// Nor that the InMemoryCluster's pass has added a listener which could not be restored.
+const LISTENER_RETRY: Duration = Duration::from_secs(2);
 /// A condition's time is cut to whole seconds. Waiting this much more, no stage ends early.
 const ROUNDING: Duration = Duration::from_secs(1);
 
@@ -45,8 +47,7 @@ impl<'a> Startup<'a> {
             self.set(Condition::waiting(Stage::Vm.condition(), reason));
             Ok(Action::Done)
         } else if mux::listener(&self.cluster_name)?.is_none_or(|listener| listener.resource_group.is_none()) {
-            // After a restart, the InMemoryCluster's own pass may not have come yet, and will write nothing.
-            return Ok(Action::Requeue);
+            return Ok(Action::RequeueAfter(LISTENER_RETRY));
         } else {
             self.run_stages().map(|left| left.map_or(Action::Done, Action::RequeueAfter))
         };

@@ -4,6 +4,8 @@
 //! `change/<version>`. Each write is one commit that expects the head and replaces it, so writes
 //! have one order, and none lands in a group that was deleted meanwhile.
 
+use std::collections::BTreeMap;
+
 use kubegraft_sdk::state::raw::Entry;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,8 +13,17 @@ use serde_json::{Value, json};
 use super::{Address, Backend, Resource, Status, admission};
 
 const MAX_OBJECTS_BYTES: usize = 8 << 20;
-const MAX_HISTORY_BYTES: usize = 4 << 20;
-pub(super) const MAX_HISTORY: u64 = 1000;
+/// So that the history of 500 clusters takes half of the plugin's `state`.
+const MAX_HISTORY_BYTES: usize = 128 << 10;
+/// What `state` charges for an entry, besides its key and value.
+const ENTRY_OVERHEAD: usize = 96;
+const MAX_SCANS: usize = 3;
+const STATE_IS_FULL: u16 = 507;
+
+/// Makes an object's next state from its last, where `None` is absence.
+type Edit<'a> = dyn Fn(Option<&Value>) -> Result<Option<Value>, Status> + 'a;
+/// Stored objects, by their keys.
+type Objects = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone)]
 pub struct Group<'a> {
@@ -92,13 +103,29 @@ impl<'a> Group<'a> {
     ) -> Result<(u64, impl Iterator<Item = Result<Value, Status>> + use<>), Status> {
         let scope = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
         let prefix = format!("{}object/{}/{scope}", self.prefix(), resource.plural);
-        loop {
-            let version = self.head()?.0.version;
-            let found = self.backend.scan(&prefix);
-            if self.head()?.0.version == version {
-                return Ok((version, found.into_iter().map(|(_, json)| Ok(serde_json::from_slice(&json)?))));
+        for _ in 0..MAX_SCANS {
+            if let Some((version, found)) = self.snapshot(&prefix)? {
+                return Ok((version, found.into_values().map(|json| Ok(serde_json::from_slice(&json)?))));
             }
         }
+        Err(Status::new(429, "TooManyRequests", "the cluster is changing too fast to be listed; try again"))
+    }
+
+    /// Scans, and then replays the writes that the scan may have missed, unless one is forgotten.
+    fn snapshot(&self, prefix: &str) -> Result<Option<(u64, Objects)>, Status> {
+        let before = self.head()?.0.version;
+        let mut found = Objects::from_iter(self.backend.scan(prefix));
+        let after = self.head()?.0.version;
+        for version in before + 1..=after {
+            let Some(Change { old, new, .. }) = self.change(version)? else { return Ok(None) };
+            let key = new.as_ref().or(old.as_ref()).and_then(Address::of).map(|address| self.object_key(address));
+            match (key.filter(|key| key.starts_with(prefix)), &new) {
+                (Some(key), Some(new)) => found.insert(key, serde_json::to_vec(new)?),
+                (Some(key), None) => found.remove(&key),
+                (None, _) => None,
+            };
+        }
+        Ok(Some((after, found)))
     }
 
     /// The write that made `version`, unless it is forgotten.
@@ -120,11 +147,7 @@ impl<'a> Group<'a> {
 
     /// Replaces an object with what `edit` makes of it, where `None` is absence. `edit` runs again
     /// if another write got there first. Returns the object as stored, or as it was last.
-    pub(super) fn write(
-        &self,
-        address: Address,
-        edit: &dyn Fn(Option<&Value>) -> Result<Option<Value>, Status>,
-    ) -> Result<Value, Status> {
+    pub(super) fn write(&self, address: Address, edit: &Edit) -> Result<Value, Status> {
         let key = self.object_key(address);
         loop {
             let (mut head, seen) = self.head()?;
@@ -147,9 +170,20 @@ impl<'a> Group<'a> {
             }
 
             let change = Change { plural: address.resource.plural.into(), old, new };
-            let mut entries = self.remember(&mut head, &change)?;
-            entries.extend([(key.clone(), json), (self.head_key(), Some(serde_json::to_vec(&head)?))]);
-            if self.commit(Some(seen), &entries)? {
+            let commit = |head: &Head, mut entries: Vec<Entry>| {
+                entries.extend([(key.clone(), json.clone()), (self.head_key(), Some(serde_json::to_vec(head)?))]);
+                self.commit(Some(seen.clone()), &entries)
+            };
+            let (remembered, history) = (head.forgotten + 1..head.version, self.remember(&mut head, &change)?);
+            let is_committed = match commit(&head, history) {
+                // History gives way to objects. Without any, a deletion shrinks `state`, and so succeeds.
+                Err(status) if status.code == STATE_IS_FULL => commit(
+                    &Head { forgotten: head.version, history_bytes: 0, ..head },
+                    remembered.map(|version| (self.change_key(version), None)).collect(),
+                ),
+                outcome => outcome,
+            };
+            if is_committed? {
                 return Ok(change.new.or(change.old).unwrap_or_default());
             }
         }
@@ -157,16 +191,16 @@ impl<'a> Group<'a> {
 
     /// The entries that add a change to the history, and drop the oldest to make room.
     fn remember(&self, head: &mut Head, change: &Change) -> Result<Vec<Entry>, Status> {
-        let json = serde_json::to_vec(change)?;
-        head.history_bytes += json.len();
-        let mut entries = vec![(self.change_key(head.version), Some(json))];
-        while head.forgotten + 1 < head.version
-            && (head.version - head.forgotten > MAX_HISTORY || head.history_bytes > MAX_HISTORY_BYTES)
-        {
+        let cost = |key: &str, json: &[u8]| key.len() + json.len() + ENTRY_OVERHEAD;
+        let (key, json) = (self.change_key(head.version), serde_json::to_vec(change)?);
+        head.history_bytes += cost(&key, &json);
+        let mut entries = vec![(key, Some(json))];
+        while head.forgotten + 1 < head.version && head.history_bytes > MAX_HISTORY_BYTES {
             head.forgotten += 1;
             let key = self.change_key(head.forgotten);
             // It is absent only if another write has come first, and then the commit fails.
-            head.history_bytes -= self.backend.get(&key).map_or(0, |json| json.len());
+            let freed = self.backend.get(&key).map_or(0, |json| cost(&key, &json));
+            head.history_bytes = head.history_bytes.saturating_sub(freed);
             entries.push((key, None));
         }
         Ok(entries)
@@ -174,7 +208,7 @@ impl<'a> Group<'a> {
 
     fn commit(&self, head: Option<Vec<u8>>, entries: &[Entry]) -> Result<bool, Status> {
         let committed = self.backend.commit(&[(self.head_key(), head)], entries);
-        committed.map_err(|error| Status::new(507, "InsufficientStorage", error))
+        committed.map_err(|error| Status::new(STATE_IS_FULL, "InsufficientStorage", error))
     }
 
     fn object_key(&self, Address { resource, namespace, name }: Address) -> String {

@@ -8,7 +8,7 @@ use std::{
 use kubegraft_sdk::{jiff::Timestamp, state::raw::Entry};
 use serde_json::json;
 
-use super::{group::MAX_HISTORY, *};
+use super::*;
 
 const MAPS: &str = "/api/v1/namespaces/n/configmaps";
 const MAP: &str = "/api/v1/namespaces/n/configmaps/a";
@@ -21,6 +21,10 @@ struct Fake {
     rolls: Cell<u64>,
     /// Another caller, who gets in before the next commit or scan.
     rival: Cell<Option<fn(&Fake)>>,
+    /// One who gets in after every scan.
+    chaser: Cell<Option<fn(&Fake)>>,
+    /// Whether `state` refuses to grow.
+    is_full: Cell<bool>,
 }
 
 impl Backend for Fake {
@@ -30,15 +34,22 @@ impl Backend for Fake {
 
     fn scan(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
         self.rival.take().inspect(|rival| rival(self));
-        self.state.borrow().clone().into_iter().filter(|(key, _)| key.starts_with(prefix)).collect()
+        let found = self.state.borrow().clone().into_iter().filter(|(key, _)| key.starts_with(prefix)).collect();
+        self.chaser.get().inspect(|chaser| chaser(self));
+        found
     }
 
     fn commit(&self, expected: &[Entry], changes: &[Entry]) -> kubegraft_sdk::Result<bool> {
         self.rival.take().inspect(|rival| rival(self));
         let holds = expected.iter().all(|(key, value)| self.get(key) == *value);
+        let (before, size) = (self.state.borrow().clone(), self.size());
         for (key, value) in changes.iter().filter(|_| holds) {
             self.state.borrow_mut().remove(key);
             self.state.borrow_mut().extend(value.clone().map(|value| (key.clone(), value)));
+        }
+        if self.is_full.get() && self.size() > size {
+            self.state.replace(before);
+            return Err(kubegraft_sdk::Error::msg("state is full"));
         }
         Ok(holds)
     }
@@ -57,6 +68,11 @@ impl Fake {
         let fake = Self::default();
         fake.group().add().unwrap();
         fake
+    }
+
+    /// As the host counts it.
+    fn size(&self) -> usize {
+        self.state.borrow().iter().map(|(key, value)| key.len() + value.len() + 96).sum()
     }
 
     fn group(&self) -> Group<'_> {
@@ -185,7 +201,7 @@ fn finalizers_hold_a_deletion() {
 }
 
 #[test]
-fn a_write_or_a_list_that_is_overtaken_starts_again() {
+fn a_write_or_a_list_that_is_overtaken_sees_the_other_write() {
     let fake = Fake::new();
     fake.create("a");
     fake.rival.set(Some(|fake| drop(fake.call("PATCH", MAP, json!({"data": {"theirs": ""}})))));
@@ -238,11 +254,11 @@ fn a_version_from_too_long_ago_or_before_a_restart_has_expired() {
     let fake = Fake::new();
     let since = format!("resourceVersion={}", version(&fake.create("a")));
     let touch = |n: u64| fake.call("PATCH", MAP, json!({"data": {"n": n.to_string()}}));
-    (0..MAX_HISTORY).for_each(|n| drop(touch(n)));
-    assert_eq!(events(&fake.watch(&since)).len() as u64, MAX_HISTORY);
-    touch(0);
+    (0..100).for_each(|n| drop(touch(n)));
+    assert_eq!(events(&fake.watch(&since)).len(), 100);
+    (0..400).for_each(|n| drop(touch(n)));
     assert_eq!(events(&fake.watch(&since)), ["ERROR 410"]);
-    assert_eq!(fake.state.borrow().len() as u64, MAX_HISTORY + 2);
+    assert!(500 * fake.size() < 64 << 20, "{}", fake.size());
 
     fake.state.borrow_mut().clear();
     fake.seconds.set(1);
@@ -259,5 +275,48 @@ fn a_cluster_holds_only_so_much_and_deleting_makes_room() {
     assert_eq!(refused, [8]);
     fake.call("DELETE", &format!("{MAPS}/0"), Value::Null);
     assert_eq!(fake.call("POST", MAPS, large(8))["kind"], "ConfigMap");
-    assert!(fake.state.borrow().values().map(Vec::len).sum::<usize>() < (8 + 4) << 20);
+    assert!(fake.state.borrow().values().map(Vec::len).sum::<usize>() < (8 + 1) << 20);
+}
+
+#[test]
+fn history_gives_way_when_state_is_full_and_a_deletion_always_fits() {
+    let fake = Fake::new();
+    for name in ["a", "b", "c", "d", "e"] {
+        fake.create(name);
+    }
+    let watch = fake.watch("");
+    fake.is_full.set(true);
+    assert_eq!(fake.create("f")["kind"], "ConfigMap");
+    assert_eq!(events(&fake.resume(watch)), ["ERROR 410"]);
+    assert_eq!(fake.create("g")["code"], 507);
+    assert_eq!(fake.call("DELETE", MAP, Value::Null)["kind"], "ConfigMap");
+    assert_eq!(fake.state.borrow().len(), 6, "the head and five objects");
+
+    fake.is_full.set(false);
+    let watch = fake.watch("");
+    fake.create("g");
+    assert_eq!(events(&fake.resume(watch)), ["ADDED g"]);
+}
+
+#[test]
+fn a_list_replays_the_writes_that_overtake_it_or_gives_up() {
+    let fake = Fake::new();
+    fake.create("a");
+    fake.chaser.set(Some(|fake| {
+        fake.call("DELETE", MAP, Value::Null);
+        for elsewhere in ["/api/v1/namespaces/other/configmaps", "/api/v1/namespaces/n/secrets", "/api/v1/nodes", MAPS]
+        {
+            fake.call("POST", elsewhere, json!({"metadata": {"generateName": "new-"}}));
+        }
+    }));
+    let list = fake.read(MAPS);
+    assert_eq!((items(&list["items"]).len(), version(&list["items"][0])), (1, version(&list)));
+    assert_eq!(items(&fake.read("/api/v1/nodes")["items"]).len(), 2);
+
+    fake.chaser.set(Some(|fake| {
+        for _ in 0..2 {
+            fake.call("POST", MAPS, json!({"metadata": {"generateName": "big-"}, "data": {"k": "x".repeat(100_000)}}));
+        }
+    }));
+    assert_eq!(fake.read(MAPS)["code"], 429);
 }
