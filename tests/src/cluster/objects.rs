@@ -9,6 +9,8 @@ use crate::{DEADLINE, OrFail, eventually};
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
+/// How the server turns away a request that reaches a new CRD while it replaces that kind's storage.
+const STORAGE_REPLACED: &str = "apiserver is shutting down";
 
 impl Cluster {
     /// The object, if it exists.
@@ -112,8 +114,16 @@ impl Cluster {
     ) -> kube::Result<Value> {
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, media_type).body(body);
-        let reply = self.client.request(request.map_err(kube::Error::HttpError)?);
-        tokio::time::timeout(DEADLINE, reply).await.or_fail(format_args!("get an answer for {path}"))
+        let request = request.map_err(kube::Error::HttpError)?;
+        let what = format!("an answer for {path}");
+        eventually(&what, async || {
+            let reply = tokio::time::timeout(DEADLINE, self.client.request(request.clone())).await;
+            match reply.or_fail(format_args!("get {what}")) {
+                Err(kube::Error::Api(status)) if status.message == STORAGE_REPLACED => Err(STORAGE_REPLACED),
+                reply => Ok(reply),
+            }
+        })
+        .await
     }
 
     async fn send_patch(&self, kind: Kind<'_>, key: &str, suffix: &str, media_type: &str, patch: &Value) -> Value {
