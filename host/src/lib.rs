@@ -28,6 +28,7 @@ mod model;
 mod operator;
 mod pace;
 mod plugin;
+mod project;
 mod queue;
 mod route;
 mod sandbox;

@@ -63,7 +63,7 @@ fn build_dir() -> PathBuf {
 /// Compiles the core modules. The next build may overwrite them once the returned lock is dropped.
 async fn compile(feature: Option<&str>) -> Result<FileLock> {
     ensure!(guests().next().is_some(), "the workspace has no cdylib under plugins/ or tests/guests/");
-    let mut cargo = devkit::wasm_cargo().await?;
+    let mut cargo = devkit::wasm_cargo(workspace::root()).await?;
     let lock = FileLock::acquire(&build_dir().join("components.lock"), "building the plugins").await?;
     cargo.args(["build", "--lib", "--profile=plugin", "--target", WASM_TARGET]);
     cargo.arg("--target-dir").arg(build_dir());
@@ -81,23 +81,9 @@ fn componentize(package: &Package, destination: &Path) -> Result<()> {
     let library = package.cdylib().context("not a cdylib")?.replace('-', "_");
     let module = build_dir().join(WASM_TARGET).join("plugin").join(format!("{library}.wasm"));
     let module = fs::read(&module).with_context(|| format!("cannot read {}", module.display()))?;
-    let component = wit_component::ComponentEncoder::default()
-        .validate(true)
-        .module(&module)
-        .and_then(|encoder| encoder.encode())
-        .with_context(|| format!("cannot make a component of {}", package.name))?;
-    write_if_changed(destination, &component).with_context(|| format!("cannot write {}", destination.display()))
-}
-
-/// A running host may be watching the file: it must see neither half of it nor a change that is none.
-fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
-    if fs::read(path).is_ok_and(|current| current == contents) {
-        return Ok(());
-    }
-    fs::create_dir_all(path.parent().context("no parent folder")?)?;
-    let draft = path.with_extension("draft");
-    fs::write(&draft, contents)?;
-    Ok(fs::rename(draft, path)?)
+    let component =
+        devkit::componentize(&module).with_context(|| format!("cannot make a component of {}", package.name))?;
+    devkit::write_if_changed(destination, &component)
 }
 
 /// Runs a build on a thread of its own, since the caller may be inside a runtime.

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod build;
+mod completions;
 mod dev;
 mod inspect;
 mod manifests;
@@ -39,9 +41,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Build the project in this folder into a checked component
+    Build(build::Build),
     /// Run local plugins against a cluster, and swap each when its file changes
     Run(run::Run),
-    /// Run local plugins against a throwaway control plane on this machine
+    /// Run this project or local plugins on a throwaway control plane, and swap on save
     Dev(dev::Dev),
     /// Show what a plugin watches and asks for
     Inspect(inspect::Inspect),
@@ -57,7 +61,14 @@ enum Command {
     Status(status::Status),
     /// Take a Plugin's finalizers off all objects, without its clean-up
     Release(release::Release),
+    /// Print the script that makes a shell complete these commands
+    Completions(completions::Completions),
 }
+
+/// Ends the process with this code and no message, as the cause has been shown.
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
+struct Exit(u8);
 
 /// Runs the `kubegraft` command with the process's arguments.
 pub fn main() -> ExitCode {
@@ -65,6 +76,7 @@ pub fn main() -> ExitCode {
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
+                Command::Build(build) => build.execute().await,
                 Command::Run(run) => run.execute().await,
                 Command::Dev(dev) => dev.execute().await,
                 Command::Inspect(inspect) => inspect.execute().await,
@@ -74,6 +86,7 @@ pub fn main() -> ExitCode {
                 Command::Serve(serve) => serve.execute().await,
                 Command::Status(status) => status.execute().await,
                 Command::Release(release) => release.execute().await,
+                Command::Completions(completions) => completions.execute(),
             }
         });
         // A compilation can't be cancelled, and is no reason to linger.
@@ -81,6 +94,9 @@ pub fn main() -> ExitCode {
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
+    if let Some(Exit(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
+    }
     if tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{error:#}");
     } else {

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// What a shell reports for a process that Ctrl-C ended.
-const INTERRUPTED: i32 = 130;
+pub(super) const INTERRUPTED: u8 = 130;
 
 #[derive(Args)]
 #[command(next_help_heading = "Host")]
@@ -72,7 +72,7 @@ impl ProcessFlags {
                     _ = terminate.recv() => {}
                 }
                 if token.is_cancelled() {
-                    std::process::exit(INTERRUPTED);
+                    std::process::exit(INTERRUPTED.into());
                 }
                 tracing::info!("stopping");
                 token.cancel();

@@ -87,13 +87,13 @@ pub(super) fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> 
 }
 
 impl PluginFlags {
-    pub async fn resolve(self, files: Vec<PathBuf>) -> Result<LocalPlugins> {
+    pub async fn resolve(&self, files: Vec<PathBuf>) -> Result<LocalPlugins> {
         let configs = self.config_files(&files)?;
         let mut grants = Grants {
-            network: self.allow_network,
-            listen: self.allow_listen,
-            charts: self.allow_chart,
-            helm: self.helm,
+            network: self.allow_network.clone(),
+            listen: self.allow_listen.clone(),
+            charts: self.allow_chart.clone(),
+            helm: self.helm.clone(),
             ..Grants::default()
         };
         for (name, kubeconfig) in &self.cluster {
@@ -104,7 +104,7 @@ impl PluginFlags {
                 "--cluster {name} is given twice; keep one"
             );
         }
-        Ok(LocalPlugins { configs, files, grants, install_crds: false, patient: false })
+        Ok(LocalPlugins::new(files, configs, grants))
     }
 
     fn config_files(&self, plugins: &[PathBuf]) -> Result<ConfigFiles> {

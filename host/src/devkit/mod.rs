@@ -3,6 +3,7 @@
 //!
 //! Whatever is installed is used. The rest is fetched, pinned and checksummed, into the user's cache.
 
+mod component;
 mod control_plane;
 mod enclosure;
 mod fetch;
@@ -10,6 +11,7 @@ mod lock;
 mod tool;
 mod toolchain;
 
+pub use component::{componentize, write_if_changed};
 pub use control_plane::{ControlPlane, ControlPlaneOptions};
 pub use enclosure::{Enclosure, Process};
 pub use lock::FileLock;

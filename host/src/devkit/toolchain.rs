@@ -33,10 +33,10 @@ pub fn cargo() -> Command {
     nested(Command::new(env_var("CARGO").unwrap_or_else(|| "cargo".into())))
 }
 
-/// A Cargo that can build for [`WASM_TARGET`]: the current one if it has that target, or else the
-/// pinned one, which is fetched on first use.
-pub async fn wasm_cargo() -> Result<Command> {
-    let mut command = if has_wasm_target().await {
+/// A Cargo that can build `project` for [`WASM_TARGET`]: the current one if it has that target, or
+/// else the pinned one, which is fetched on first use.
+pub async fn wasm_cargo(project: &Path) -> Result<Command> {
+    let mut command = if has_wasm_target(project).await {
         cargo()
     } else {
         let prefix = fetch::install(&pins::RUST).await.with_context(|| {
@@ -61,8 +61,10 @@ fn nested(mut cargo: Command) -> Command {
     cargo
 }
 
-async fn has_wasm_target() -> bool {
+async fn has_wasm_target(project: &Path) -> bool {
     let mut rustc = tokio::process::Command::new(env_var("RUSTC").unwrap_or_else(|| "rustc".into()));
+    // rustup chooses the toolchain by folder.
+    rustc.current_dir(project);
     // rustc prints where the target's libraries belong, whether or not they are there.
     let Ok(output) = rustc.args(["--print", "target-libdir", "--target", WASM_TARGET]).output().await else {
         return false;

@@ -31,13 +31,7 @@ impl Host {
     /// Adds a plugin, which does nothing until it is given a revision. The name appears in logs,
     /// metrics and Events, and is the plugin's field manager.
     pub fn plugin(&self, name: &str) -> Result<Plugin> {
-        ensure!(
-            name.len() <= 63
-                && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && name.ends_with(|c: char| c.is_ascii_alphanumeric())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')),
-            "{name:?} cannot name a plugin; use up to 63 letters and digits, with `-`, `_` or `.` between them"
-        );
+        check_plugin_name(name)?;
         ensure!(self.0.names.lock().insert(name.to_owned()), "two plugins are named {name:?}; rename one");
         Ok(Plugin::new(self.clone(), name))
     }
@@ -55,4 +49,16 @@ impl Host {
     pub(crate) fn metrics(&self) -> Arc<Metrics> {
         self.0.metrics.clone()
     }
+}
+
+/// A name goes into labels, field managers and file names.
+pub(crate) fn check_plugin_name(name: &str) -> Result<()> {
+    ensure!(
+        name.len() <= 63
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.ends_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')),
+        "{name:?} cannot name a plugin; use up to 63 letters and digits, with `-`, `_` or `.` between them"
+    );
+    Ok(())
 }

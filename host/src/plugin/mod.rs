@@ -15,6 +15,7 @@ mod watches;
 
 pub(crate) use candidate::Candidate;
 pub use host::Host;
+pub(crate) use host::check_plugin_name;
 pub use revision::Revision;
 pub(crate) use running::{Slot, version_of};
 pub(crate) use setback::{Cause, Setback, Setbacks};

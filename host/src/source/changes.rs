@@ -42,13 +42,18 @@ impl Notifier {
     }
 
     pub fn follow(&self, files: Vec<PathBuf>) -> Changes {
-        Changes { seen: stamps(&files), files, hints: self.hints.subscribe() }
+        self.follow_listing(move || files.clone())
+    }
+
+    /// Follows whichever files `list` gives each time, so one that appears or goes is a change too.
+    pub fn follow_listing(&self, list: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) -> Changes {
+        Changes { seen: stamps(&list()), list: Box::new(list), hints: self.hints.subscribe() }
     }
 }
 
 /// The changes to a set of files.
 pub(crate) struct Changes {
-    files: Vec<PathBuf>,
+    list: Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>,
     seen: Vec<Option<Stamp>>,
     hints: watch::Receiver<()>,
 }
@@ -57,13 +62,13 @@ impl Changes {
     /// Waits until the files differ from when this last returned, and have stopped changing.
     pub async fn next(&mut self) {
         loop {
-            let now = stamps(&self.files);
+            let now = stamps(&(self.list)());
             if now == self.seen {
                 let _ = timeout(POLL, self.hints.changed()).await;
                 continue;
             }
             sleep(SETTLE).await;
-            if stamps(&self.files) == now {
+            if stamps(&(self.list)()) == now {
                 self.seen = now;
                 return;
             }

@@ -1,17 +1,15 @@
 //! Runs plugins from local files, and swaps each when its file or its config changes.
 
 use std::{
-    collections::HashSet,
+    collections::BTreeMap,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::io::AsyncReadExt;
-use tokio_util::sync::CancellationToken;
+use tokio::{io::AsyncReadExt, sync::watch};
 use tracing::Instrument;
 
 use super::{
@@ -62,6 +60,19 @@ pub(crate) struct LocalPlugins {
     pub install_crds: bool,
     /// Whether to wait for better files when every plugin is rejected, rather than fail.
     pub patient: bool,
+    pub admissions: watch::Sender<Admissions>,
+}
+
+/// How far each plugin has come, by name.
+pub(crate) type Admissions = BTreeMap<String, Admission>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Admission {
+    Loading,
+    /// A revision passed its checks and any CRDs are installed. It runs, or waits to.
+    Admitted,
+    /// No revision runs, and none will until its files change.
+    Rejected,
 }
 
 struct Shared {
@@ -69,15 +80,18 @@ struct Shared {
     configs: Configs,
     grants: Grants,
     install_crds: bool,
-    /// The plugins that run, or might without their files changing.
-    hopeful: Mutex<HashSet<String>>,
-    hopeless: CancellationToken,
+    admissions: watch::Sender<Admissions>,
 }
 
 impl LocalPlugins {
+    pub fn new(files: Vec<PathBuf>, configs: ConfigFiles, grants: Grants) -> Self {
+        let admissions = watch::Sender::new(files.iter().map(|file| (plugin_name(file), Admission::Loading)).collect());
+        Self { files, configs, grants, install_crds: false, patient: false, admissions }
+    }
+
     /// Runs until `stop` completes, and then gives calls in flight `grace` to finish.
     pub async fn run(self, host: Host, stop: impl Future<Output = ()>, grace: Duration) -> Result<()> {
-        let Self { files, configs, grants, install_crds, patient } = self;
+        let Self { files, configs, grants, install_crds, patient, admissions } = self;
         let names = || files.iter().map(|file| plugin_name(file));
         let add = |file: &PathBuf| {
             host.plugin(&plugin_name(file))
@@ -87,8 +101,10 @@ impl LocalPlugins {
 
         let notifier =
             Notifier::new(files.iter().chain(&configs.shared).chain(configs.own.values()).map(PathBuf::as_path));
-        let (configs, hopeful) = (Configs::new(configs, names()), Mutex::new(names().collect()));
-        let shared = Shared { host, configs, grants, install_crds, hopeful, hopeless: CancellationToken::new() };
+        let mut progress = admissions.subscribe();
+        let hopeless =
+            async { progress.wait_for(|all| all.values().all(|each| *each == Admission::Rejected)).await.is_ok() };
+        let shared = Shared { host, configs: Configs::new(configs, names()), grants, install_crds, admissions };
         let follow_all = join_all(plugins.iter_mut().zip(&files).map(|(plugin, file)| {
             let changes = notifier.follow(shared.configs.files.of(plugin.name()).chain([file]).cloned().collect());
             let span = plugin.span();
@@ -96,7 +112,7 @@ impl LocalPlugins {
         }));
         tokio::select! {
             _ = follow_all, if !files.is_empty() => {}
-            () = shared.hopeless.cancelled(), if !patient => bail!("no plugin could be started"),
+            true = hopeless, if !patient => bail!("no plugin could be started"),
             () = stop => {}
         }
         join_all(plugins.into_iter().map(|plugin| plugin.stop(grace))).await;
@@ -106,10 +122,11 @@ impl LocalPlugins {
 
 impl Shared {
     async fn follow(&self, plugin: &mut Plugin, file: &Path, mut changes: Changes) {
-        let name = plugin.name().to_owned();
         let mut active = None;
         loop {
-            self.hopeful.lock().insert(name.clone());
+            if active.is_none() {
+                self.report(plugin, Admission::Loading);
+            }
             let deployed = tokio::select! {
                 deployed = self.deploy(plugin, file, &mut active) => deployed,
                 () = changes.next() => continue,
@@ -117,13 +134,16 @@ impl Shared {
             if let Err(error) = deployed {
                 let running = active.as_ref().map(|(digest, _)| digest.as_str());
                 tracing::error!(error = format!("{error:#}"), still_running = running, "revision rejected");
-                let mut hopeful = self.hopeful.lock();
-                if running.is_none() && hopeful.remove(&name) && hopeful.is_empty() {
-                    self.hopeless.cancel();
+                if running.is_none() {
+                    self.report(plugin, Admission::Rejected);
                 }
             }
             changes.next().await;
         }
+    }
+
+    fn report(&self, plugin: &Plugin, admission: Admission) {
+        self.admissions.send_modify(|all| _ = all.insert(plugin.name().to_owned(), admission));
     }
 
     /// `active` is the digest and the config that run.
@@ -141,6 +161,7 @@ impl Shared {
             if self.install_crds {
                 crds::install(self.host.home(), revision.module().info()).await?;
             }
+            self.report(plugin, Admission::Admitted);
             let has_installed = self.install_crds && !revision.module().info().crds.is_empty();
             let swapped = plugin.swap(revision).await;
             swapped

@@ -1,0 +1,26 @@
+//! The languages that have an SDK.
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Language {
+    Rust,
+    #[value(alias = "golang")]
+    Go,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+}
+
+impl Language {
+    pub const ALL: [Self; 4] = [Self::Rust, Self::Go, Self::Python, Self::Js];
+
+    /// The file that marks a folder as a project in it.
+    pub fn marker(self) -> &'static str {
+        match self {
+            Self::Rust => "Cargo.toml",
+            Self::Go => "go.mod",
+            Self::Python => "pyproject.toml",
+            Self::Js => "package.json",
+        }
+    }
+}
