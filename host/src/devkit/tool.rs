@@ -40,6 +40,8 @@ pub enum Tool {
     Cosign,
     /// `oras`.
     Oras,
+    /// `shellcheck`.
+    ShellCheck,
 }
 
 impl Tool {
@@ -57,6 +59,7 @@ impl Tool {
             Self::Crane => "crane",
             Self::Cosign => "cosign",
             Self::Oras => "oras",
+            Self::ShellCheck => "shellcheck",
         }
     }
 
@@ -97,6 +100,7 @@ impl Tool {
             Self::Crane => &["registry", "serve", "--address=", "--help"],
             Self::Cosign => &["sign", "--use-signing-config=false", "--new-bundle-format=false", "--help"],
             Self::Oras => &["version"],
+            Self::ShellCheck => &["--version"],
             Self::Helm => &["install", "--rollback-on-failure", "--help"],
         };
         let mut probe = Command::new(program);
@@ -114,6 +118,7 @@ impl Tool {
             Self::Crane => &pins::CRANE,
             Self::Cosign => &pins::COSIGN,
             Self::Oras => &pins::ORAS,
+            Self::ShellCheck => &pins::SHELLCHECK,
         }
     }
 }

@@ -71,6 +71,14 @@ pub const ORAS: Bundle = Bundle {
     }],
 };
 
+pub const SHELLCHECK: Bundle = Bundle {
+    name: "shellcheck-0.11.0",
+    packages: &[Package {
+        path: "linux-64/shellcheck-0.11.0-ha770c72_1.conda",
+        sha256: "09335c4ce927c3c47ffbe4f13c18b21cc0bf7b661dba8f7caba699f9e9f26bf3",
+    }],
+};
+
 /// The native standard library is for build scripts and macros, and zlib is for LLVM.
 pub const RUST: Bundle = Bundle {
     name: "rust-1.96.0",
