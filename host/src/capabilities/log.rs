@@ -1,37 +1,59 @@
 //! A plugin's share of the log.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tracing::Level;
 
 const MAX_LINES_PER_CALL: usize = 1000;
 const MAX_TEXT_BYTES: usize = 8 << 10;
 const MAX_FIELDS: usize = 32;
 const MAX_FIELD_BYTES: usize = 1 << 10;
+/// This field may be as long as a message.
+const BACKTRACE: &str = "backtrace";
 
 /// Logs for one call, within its limits. Clones count together.
 #[derive(Clone, Default)]
-pub(crate) struct Log {
-    lines: Arc<AtomicUsize>,
+pub(crate) struct Log(Arc<Mutex<Tally>>);
+
+#[derive(Default)]
+struct Tally {
+    lines: usize,
+    last_error: Option<String>,
 }
 
 impl Log {
+    /// Becomes a clone of `earlier`, whose count starts again.
+    pub fn continue_in(&mut self, earlier: &Self) {
+        *earlier.0.lock() = Tally::default();
+        self.clone_from(earlier);
+    }
+
+    /// The last line, if it was an error.
+    pub fn last_words(&self) -> Option<String> {
+        self.0.lock().last_error.clone()
+    }
+
     pub fn write(&self, level: Level, message: &str, fields: &[(String, String)]) {
         if level >= Level::DEBUG && !tracing::enabled!(Level::DEBUG) {
             return;
         }
-        match self.lines.fetch_add(1, Ordering::Relaxed) {
+        let earlier = {
+            let mut tally = self.0.lock();
+            tally.last_error = (level == Level::ERROR).then(|| clip(message, MAX_FIELD_BYTES));
+            tally.lines += 1;
+            tally.lines - 1
+        };
+        match earlier {
             ..MAX_LINES_PER_CALL => {}
             MAX_LINES_PER_CALL => {
                 return tracing::warn!("this call logged {MAX_LINES_PER_CALL} lines; the rest are dropped");
             }
             _ => return,
         }
+        let limit = |key: &str| if key == BACKTRACE { MAX_TEXT_BYTES } else { MAX_FIELD_BYTES };
         let message = clip(message, MAX_TEXT_BYTES);
-        let fields = fields.iter().take(MAX_FIELDS).map(|(key, value)| (clip(key, 128), clip(value, MAX_FIELD_BYTES)));
+        let fields = fields.iter().take(MAX_FIELDS).map(|(key, value)| (clip(key, 128), clip(value, limit(key))));
         let fields: serde_json::Value = fields.collect();
         let fields = fields.as_object().is_some_and(|fields| !fields.is_empty()).then(|| fields.to_string());
         let fields = fields.as_deref();

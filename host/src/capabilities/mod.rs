@@ -137,6 +137,11 @@ impl Call {
         self.changes
     }
 
+    /// Whether it may have left a connection open, which must not outlast it.
+    pub fn holds_connections(&self) -> bool {
+        self.connects.0 > 0 || self.open_requests.are_any()
+    }
+
     pub fn context(&self) -> Result<&Arc<Context>, api::Error> {
         let refusal = || api::Error::forbidden("`info` and `describe` can only log; do this in `start` or `reconcile`");
         self.scope.as_ref().map(|(context, _)| context).ok_or_else(refusal)

@@ -32,6 +32,9 @@ pub struct Manifest {
     /// Whether to call `start`, which briefly holds all other calls. Default: if it is exported.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Option<bool>,
+    /// Lets `reconcile` and `route` run in an instance that earlier calls of this revision used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reuse_instances: bool,
 }
 
 /// One reconcile loop.

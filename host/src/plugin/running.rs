@@ -135,6 +135,7 @@ impl Wired {
             .iter()
             .enumerate()
             .map(|(controller, own)| (0..own.len()).map(|position| route(controller, position)).collect());
+        let module = if context.manifest.reuse_instances { module.reusing_instances() } else { module };
         Self { routes: routes.collect(), module, context, watches: watches.concat(), troubles: Arc::default() }
     }
 
@@ -186,6 +187,7 @@ async fn resync(primary: Arc<Route>, period: Duration) {
 async fn sweep(wired: Arc<Wired>) {
     let watches: Vec<_> = wired.watches.iter().map(|declared| declared.watch.clone()).collect();
     loop {
+        wired.module.drop_idle_instances();
         wired.context.belongings.writes.sweep(&watches).await;
         tokio::time::sleep(SWEEP_EVERY).await;
     }

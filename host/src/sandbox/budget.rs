@@ -22,6 +22,10 @@ impl MemoryBudget {
         Self { remaining: limit.0, was_exceeded: false }
     }
 
+    pub fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
     /// A refusal is not a trap, as a guest with a garbage collector may get by without.
     fn spend(&mut self, bytes: usize) -> bool {
         let remaining = self.remaining.checked_sub(bytes as u64);

@@ -47,6 +47,8 @@ pub(super) struct Shared {
     pub ticker: Ticker,
     /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
     pub slots: Semaphore,
+    /// More of the pool, for instances kept between calls, which so never make a call wait.
+    pub spare_slots: Arc<Semaphore>,
     max_calls: u32,
 }
 
@@ -54,13 +56,15 @@ impl Sandbox {
     /// Starts the engine. A cache folder that can't be used is a warning, not an error.
     pub fn new(options: SandboxOptions) -> Result<Self> {
         let max_calls = options.max_calls.max(2 * MAX_MEMORIES);
-        let engine = Engine::new(config().allocation_strategy(pool(max_calls))).or_else(|error| {
-            tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
-            // Whatever kept the pool out would also refuse 4 GiB of address space for each call.
-            Engine::new(
-                config().memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10),
-            )
-        });
+        let spares = max_calls / 4;
+        let engine =
+            Engine::new(config().allocation_strategy(pool(max_calls.saturating_add(spares)))).or_else(|error| {
+                tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
+                // Whatever kept the pool out would also refuse 4 GiB of address space for each call.
+                Engine::new(
+                    config().memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10),
+                )
+            });
         let engine = engine.map_err(anyhow::Error::from).context("cannot start the WebAssembly engine")?;
         let cache = options.cache_dir.and_then(|dir| {
             CompileCache::open(&dir, &engine)
@@ -74,6 +78,7 @@ impl Sandbox {
             cache,
             ticker,
             slots: Semaphore::new(max_calls as usize),
+            spare_slots: Arc::new(Semaphore::new(spares as usize)),
             max_calls,
         })))
     }
@@ -87,6 +92,7 @@ impl Sandbox {
 fn config() -> Config {
     let mut config = Config::new();
     config.epoch_interruption(true).wasm_backtrace_details(WasmBacktraceDetails::Disable).wasm_memory64(false);
+    config.wasm_backtrace_max_frames(std::num::NonZeroUsize::new(48));
     config
 }
 

@@ -9,6 +9,8 @@ use crate::{
 };
 
 const BACKTRACE_FRAMES: usize = 16;
+/// The frames up to here are the same for every panic.
+const RUST_PANIC: &str = "core::panicking::";
 
 /// Why the host ended a call. The instance is discarded, and writes already made stand.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +28,8 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    pub(super) fn trap(error: &wasmtime::Error) -> Self {
+    /// A panic traps as `unreachable`, so the reason is in `last_words`, the error logged just before.
+    pub(super) fn trap(error: &wasmtime::Error, last_words: Option<String>) -> Self {
         if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) {
             return Self::Handles;
         }
@@ -35,9 +38,13 @@ impl Fault {
                 Some(name) => clip(&format!("{:#}", rustc_demangle::demangle(name)), 200),
                 None => format!("function {}", frame.func_index()),
             });
-            names.take(BACKTRACE_FRAMES).collect::<Vec<_>>().join(" <- ")
+            let names: Vec<_> = names.collect();
+            let own = names.iter().rposition(|name| name.starts_with(RUST_PANIC)).map_or(0, |last| last + 1);
+            names[own..].iter().take(BACKTRACE_FRAMES).map(String::as_str).collect::<Vec<_>>().join(" <- ")
         });
-        Self::Trap { cause: clip(error.root_cause().to_string().trim_start_matches("wasm trap: "), 1024), backtrace }
+        let mut cause = clip(error.root_cause().to_string().trim_start_matches("wasm trap: "), 1024);
+        cause.extend(last_words.map(|words| format!(", after: {words}")));
+        Self::Trap { cause, backtrace }
     }
 
     /// The guest's stack on one line, innermost first.

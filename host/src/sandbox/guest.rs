@@ -1,4 +1,4 @@
-//! The store of one call.
+//! The store of one instance.
 
 use wasmtime::{Engine, Store, UpdateDeadline, component::ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -19,7 +19,9 @@ pub(super) struct Guest {
     pub table: ResourceTable,
     pub http: WasiHttpCtx,
     /// Built on first use, which for most calls never comes.
-    wasi: Option<WasiCtx>,
+    wasi: Option<(WasiCtx, [Output; 2])>,
+    /// Open `cluster` handles.
+    pub clusters: usize,
 }
 
 impl Guest {
@@ -28,8 +30,10 @@ impl Guest {
         table.set_max_capacity(MAX_HANDLES);
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(MAX_HEADER_BYTES);
-        let mut store =
-            Store::new(engine, Self { call, memory: MemoryBudget::new(limits.memory), table, http, wasi: None });
+        let mut store = Store::new(
+            engine,
+            Self { call, memory: MemoryBudget::new(limits.memory), table, http, wasi: None, clusters: 0 },
+        );
         store.limiter(|guest| &mut guest.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
         store.set_max_component_handles(MAX_HANDLES);
@@ -38,19 +42,38 @@ impl Guest {
         store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
         store
     }
+
+    /// Gives an instance that has run before its next call.
+    pub fn resume(store: &mut Store<Self>, mut call: Call) {
+        // The instance's stdout and stderr still lead to the log that it began with.
+        call.log.continue_in(&store.data().call.log);
+        store.data_mut().call = call;
+        store.set_epoch_deadline(1);
+    }
+
+    /// Ends the call, and says whether it left the instance fit for another.
+    pub fn release(&mut self) -> (Call, bool) {
+        self.wasi.iter().flat_map(|(_, outputs)| outputs).for_each(Output::end_line);
+        let call = std::mem::take(&mut self.call);
+        self.call.log = call.log.clone();
+        let is_clean = !self.memory.was_exceeded && self.clusters < MAX_HANDLES / 4 && !call.holds_connections();
+        (call, is_clean)
+    }
 }
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let ctx = self.wasi.get_or_insert_with(|| {
-            WasiCtx::builder()
-                .stdout(Output::new(self.call.log.clone(), "stdout"))
-                .stderr(Output::new(self.call.log.clone(), "stderr"))
+        let (ctx, _) = self.wasi.get_or_insert_with(|| {
+            let outputs = ["stdout", "stderr"].map(|stream| Output::new(self.call.log.clone(), stream));
+            let ctx = WasiCtx::builder()
+                .stdout(outputs[0].clone())
+                .stderr(outputs[1].clone())
                 .allow_tcp(false)
                 .allow_udp(false)
                 .allow_ip_name_lookup(false)
                 .max_random_size(MAX_RANDOM_BYTES)
-                .build()
+                .build();
+            (ctx, outputs)
         });
         WasiCtxView { ctx, table: &mut self.table }
     }

@@ -1,4 +1,4 @@
-//! Compiles components and runs each call in a fresh, bounded instance.
+//! Compiles components and runs each call in a bounded instance.
 
 mod bindings;
 mod budget;
@@ -9,6 +9,7 @@ mod guest;
 mod imports;
 mod module;
 mod output;
+mod reuse;
 mod shape;
 mod ticker;
 

@@ -17,6 +17,7 @@ use super::{
     budget::within_time,
     engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
     guest::Guest,
+    reuse::{Spares, Used},
     shape::{self, CONTROLLER, LISTENER},
 };
 use crate::{
@@ -33,9 +34,13 @@ const DESCRIBE_MEMORY: Size = Size(256 << 20);
 /// How a call ended: cut short by the host, failed by the plugin's own account, or with a value.
 pub(crate) type Returned<T> = Result<Result<T, Failure>, Fault>;
 
-/// A compiled plugin. It holds no instance, and clones share the code.
+/// A compiled plugin. Clones share the code.
 #[derive(Clone)]
-pub struct Module(Arc<Loaded>);
+pub struct Module {
+    loaded: Arc<Loaded>,
+    /// None if each call gets a fresh instance.
+    spares: Option<Arc<Spares>>,
+}
 
 struct Loaded {
     digest: String,
@@ -69,7 +74,7 @@ impl Sandbox {
         let info = tokio::task::spawn_blocking(move || Info::parse(&info))
             .await?
             .context("what its `info` returns is invalid")?;
-        Ok(Module(Arc::new(Loaded { digest, info, code })))
+        Ok(Module { loaded: Arc::new(Loaded { digest, info, code }), spares: None })
     }
 }
 
@@ -148,28 +153,47 @@ impl Code {
         &self,
         export: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
     ) -> Result<T, Fault> {
-        self.run(Call::powerless(), &Limits { memory: DESCRIBE_MEMORY, ..Limits::default() }, export).await.0
+        self.run(Call::powerless(), &Limits { memory: DESCRIBE_MEMORY, ..Limits::default() }, None, export).await.0
     }
 
-    /// Runs one export in a fresh instance.
+    /// Runs one export, in one of `spares` or else in a fresh instance.
     async fn run<T>(
         &self,
         call: Call,
         limits: &Limits,
+        spares: Option<&Spares>,
         export: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
     ) -> (Result<T, Fault>, Call) {
         let sandbox = &self.sandbox.0;
         let _slots = sandbox.slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
         let _ticking = sandbox.ticker.keep_ticking();
-        let mut store = Guest::store(&sandbox.engine, call, limits);
+        let (mut store, instance, wear) = match spares.and_then(Spares::take) {
+            Some(Used { mut store, instance, wear }) => {
+                Guest::resume(&mut store, call);
+                (store, Some(instance), wear)
+            }
+            None => (Guest::store(&sandbox.engine, call, limits), None, Default::default()),
+        };
         let ended = within_time(limits, async {
-            let instance = self.linked.instantiate_async(&mut store).await?;
-            export(&mut store, instance).await
+            let instance = match instance {
+                Some(instance) => instance,
+                None => self.linked.instantiate_async(&mut store).await?,
+            };
+            Ok((export(&mut store, instance).await?, instance))
         });
         let ended = ended.await;
-        let Guest { call, memory, .. } = store.into_data();
-        let explain = |error| if memory.was_exceeded { Fault::Memory(limits.memory) } else { Fault::trap(&error) };
-        (ended.and_then(|returned| returned.map_err(explain)), call)
+        let (call, is_clean) = store.data_mut().release();
+        let explain = |error| match store.data().memory.was_exceeded {
+            true => Fault::Memory(limits.memory),
+            false => Fault::trap(&error, call.log.last_words()),
+        };
+        let returned = ended.and_then(|returned| returned.map_err(explain)).map(|(value, instance)| {
+            if let Some(spares) = spares.filter(|_| is_clean) {
+                spares.offer(sandbox, self.slots, Used { store, instance, wear });
+            }
+            value
+        });
+        (returned, call)
     }
 }
 
@@ -180,17 +204,17 @@ fn mismatch(error: wasmtime::Error) -> anyhow::Error {
 impl Module {
     /// `sha256:` and the hash of the component's bytes.
     pub fn digest(&self) -> &str {
-        &self.0.digest
+        &self.loaded.digest
     }
 
     /// What the plugin says of itself.
     pub fn info(&self) -> &Info {
-        &self.0.info
+        &self.loaded.info
     }
 
     /// Checks `config`, and returns the checked manifest that the plugin derives from it.
     pub async fn describe(&self, config: &serde_json::Value, namespace: &str) -> Result<Manifest> {
-        let (code, module, checked) = (&self.0.code, self.clone(), config.clone());
+        let (code, module, checked) = (&self.loaded.code, self.clone(), config.clone());
         tokio::task::spawn_blocking(move || module.info().check_config(&checked))
             .await?
             .context("its config is invalid")?;
@@ -216,13 +240,23 @@ impl Module {
         Ok(manifest)
     }
 
+    /// The same code, with a stock of instances that `reconcile` and `route` use again.
+    pub(crate) fn reusing_instances(&self) -> Self {
+        Self { loaded: self.loaded.clone(), spares: Some(Arc::default()) }
+    }
+
+    /// Frees the instances that have had no call for a while. Call now and then.
+    pub(crate) fn drop_idle_instances(&self) {
+        self.spares.iter().for_each(|spares| spares.drop_idle());
+    }
+
     /// How much of the pool one call takes: one slot, unless it has several memories or many tables.
     pub(crate) fn pool_slots(&self) -> u32 {
-        self.0.code.slots
+        self.loaded.code.slots
     }
 
     pub(crate) fn exports_start(&self) -> bool {
-        self.0.code.lifecycle.is_some()
+        self.loaded.code.lifecycle.is_some()
     }
 
     /// Also returns the host's side of the call, as the plugin left it.
@@ -233,7 +267,7 @@ impl Module {
         controller: &str,
         key: &Key,
     ) -> (Returned<Outcome>, Call) {
-        let code = &self.0.code;
+        let code = &self.loaded.code;
         let key = types::Key { namespace: key.namespace.as_deref().map(str::to_owned), name: key.name.to_string() };
         let export = async |store: &mut Store<Guest>, instance: Instance| {
             let outcome = code.reconciler.load(&mut *store, &instance)?.call_reconcile(store, controller, &key).await?;
@@ -243,20 +277,22 @@ impl Module {
                 reconciler::Outcome::RequeueAfterMs(millis) => Outcome::RequeueAfter(Duration::from_millis(millis)),
             }))
         };
-        code.run(call, limits, export).await
+        code.run(call, limits, self.spares.as_deref(), export).await
     }
 
     pub(crate) async fn start(&self, call: Call, limits: &Limits) -> Returned<()> {
-        let code = &self.0.code;
+        let code = &self.loaded.code;
         let Some(indices) = &code.lifecycle else { return Ok(Ok(())) };
-        code.run(call, limits, async |store, instance| indices.load(&mut *store, &instance)?.call_start(store).await)
-            .await
-            .0
+        code.run(call, limits, None, async |store, instance| {
+            indices.load(&mut *store, &instance)?.call_start(store).await
+        })
+        .await
+        .0
     }
 
     /// The keys that the plugin maps an event to.
     pub(crate) async fn route(&self, call: Call, limits: &Limits, watch: &str, event: &Event) -> Returned<Vec<Key>> {
-        let code = &self.0.code;
+        let code = &self.loaded.code;
         let Some(indices) = &code.router else { return Ok(Ok(Vec::new())) };
         let cause = match event {
             Event::Listed(_) => router::Cause::Listed,
@@ -272,6 +308,6 @@ impl Module {
                 .await?;
             Ok(keys.map(|keys| keys.into_iter().map(Key::from).collect()))
         };
-        code.run(call, limits, export).await.0
+        code.run(call, limits, self.spares.as_deref(), export).await.0
     }
 }

@@ -35,6 +35,11 @@ impl Output {
         Self(Arc::new(Mutex::new(Lines { log, stream, partial: Vec::new() })))
     }
 
+    /// Logs what was written after the last line break.
+    pub fn end_line(&self) {
+        self.0.lock().emit();
+    }
+
     fn push(&self, bytes: &[u8]) {
         let mut lines = self.0.lock();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n').flat_map(|line| line.chunks(MAX_LINE_BYTES)) {
@@ -60,12 +65,6 @@ impl Lines {
             );
         }
         self.partial.clear();
-    }
-}
-
-impl Drop for Lines {
-    fn drop(&mut self) {
-        self.emit();
     }
 }
 

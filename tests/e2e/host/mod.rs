@@ -7,6 +7,7 @@ mod commands;
 mod network;
 pub mod probe;
 mod reads;
+mod reuse;
 mod routing;
 mod sandbox;
 mod swap;

@@ -52,6 +52,12 @@ impl Default for Timeouts {
 #[derive(Default)]
 pub(crate) struct OpenRequests(Option<Arc<Semaphore>>);
 
+impl OpenRequests {
+    pub fn are_any(&self) -> bool {
+        self.0.as_ref().is_some_and(|free| free.available_permits() < MAX_OPEN_PER_CALL)
+    }
+}
+
 impl Call {
     /// Sends a plugin's request, if its manifest requests the origin and the operator grants it.
     pub fn send_http<B>(

@@ -18,9 +18,14 @@ use crate::{
 type Handle = Resource<Cluster>;
 
 impl Guest {
+    fn handle_to(&mut self, cluster: Cluster) -> wasmtime::Result<Handle> {
+        self.clusters += 1;
+        Ok(self.table.push(cluster)?)
+    }
+
     fn hand_out(&mut self, cluster: Result<Cluster, api::Error>) -> Reply<Handle> {
         match cluster {
-            Ok(cluster) => Ok(Ok(self.table.push(cluster)?)),
+            Ok(cluster) => self.handle_to(cluster).map(Ok),
             Err(error) => reply(Err(error)),
         }
     }
@@ -30,7 +35,7 @@ impl kube::Host for Guest {}
 
 impl kube::HostCluster for Guest {
     async fn home(&mut self) -> wasmtime::Result<Handle> {
-        Ok(self.table.push(self.call.context()?.cluster(None)?)?)
+        self.handle_to(self.call.context()?.cluster(None)?)
     }
 
     async fn named(&mut self, name: String) -> Reply<Handle> {
@@ -97,6 +102,7 @@ impl kube::HostCluster for Guest {
 
     async fn drop(&mut self, cluster: Handle) -> wasmtime::Result<()> {
         self.table.delete(cluster)?;
+        self.clusters -= 1;
         Ok(())
     }
 }

@@ -53,7 +53,7 @@ impl Module {
         limits: &Limits,
         export: impl AsyncFnOnce(&mut Store<Guest>, handler::Guest) -> wasmtime::Result<Result<T, String>>,
     ) -> Result<T, Unanswered> {
-        let code = &self.0.code;
+        let code = &self.loaded.code;
         let indices = code.handler.as_ref().ok_or(Unanswered::Absent)?;
         let export = async move |store: &mut Store<Guest>, instance: Instance| {
             let handler = indices.load(&mut *store, &instance)?;
@@ -66,7 +66,11 @@ impl Module {
             }
             fault => fault.to_string(),
         };
-        code.run(call, &limits, export).await.0.unwrap_or_else(|fault| Err(explain(fault))).map_err(Unanswered::Failed)
+        code.run(call, &limits, None, export)
+            .await
+            .0
+            .unwrap_or_else(|fault| Err(explain(fault)))
+            .map_err(Unanswered::Failed)
     }
 }
 
