@@ -1,0 +1,3 @@
+module kubegraft.io/kubegraft
+
+go 1.24

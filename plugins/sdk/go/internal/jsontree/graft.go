@@ -1,0 +1,77 @@
+package jsontree
+
+import (
+	"maps"
+	"slices"
+)
+
+// Graft returns stored with the edit that turned before into after, and changes none of the three.
+//
+// before is stored as a Go type sees it: without the fields that the type lacks, and with zero values
+// for those that stored lacks. The former survive, inside lists too, and the latter are not added.
+func Graft(stored, before, after Object) Object {
+	result := Object{}
+	maps.Copy(result, stored)
+	for key := range before {
+		if _, kept := after[key]; !kept {
+			delete(result, key)
+		}
+	}
+	for key, value := range after {
+		if old, had := before[key]; !had || !Equal(old, value) {
+			result[key] = graft(stored[key], old, value)
+		}
+	}
+	return result
+}
+
+func graft(stored, before, after any) any {
+	switch after := after.(type) {
+	case Object:
+		if stored, ok := stored.(Object); ok {
+			// before is nil if the type leaves out a struct in which it knows no field that is set.
+			before, _ := before.(Object)
+			return Graft(stored, before, after)
+		}
+	case []any:
+		stored, _ := stored.([]any)
+		if before, _ := before.([]any); len(stored) == len(before) {
+			return graftList(stored, before, after)
+		}
+	}
+	return after
+}
+
+// graftList finds where each item came from by the best evidence there is: its content, then the field
+// that identifies it, then its place.
+func graftList(stored, before, after []any) []any {
+	untouched := func(from, to int) bool { return Equal(before[from], after[to]) }
+	sameIdentity := func(from, to int) bool {
+		id, inPlace := identity(after[to]), from == to && len(before) == len(after)
+		return Equal(identity(before[from]), id) && (id != nil || inPlace)
+	}
+	result := slices.Clone(after)
+	claimed, placed := make([]bool, len(before)), make([]bool, len(after))
+	for _, matches := range []func(from, to int) bool{untouched, sameIdentity} {
+		for to := range after {
+			for from := 0; from < len(before) && !placed[to]; from++ {
+				if !claimed[from] && matches(from, to) {
+					claimed[from], placed[to] = true, true
+					result[to] = graft(stored[from], before[from], after[to])
+				}
+			}
+		}
+	}
+	return result
+}
+
+// identity is the field by which Kubernetes' conventions tell the items of a list apart.
+func identity(item any) any {
+	fields, _ := item.(Object)
+	for _, key := range []string{"uid", "name", "type"} {
+		if value, ok := fields[key]; ok {
+			return value
+		}
+	}
+	return nil
+}

@@ -1,0 +1,5 @@
+#include "textflag.h"
+
+// UNDEF is WebAssembly's `unreachable`.
+TEXT ·trap(SB), NOSPLIT, $0
+	UNDEF

@@ -1,0 +1,7 @@
+module example.com/starter
+
+go 1.24
+
+require kubegraft.io/kubegraft v0.0.0
+
+replace kubegraft.io/kubegraft => ./sdk
