@@ -1,5 +1,7 @@
 //! Keeps each Widget's `spec.data` in a ConfigMap of the same name.
 
+#[cfg(test)]
+mod tests;
 mod widget;
 
 use kubegraft_sdk::{k8s_openapi::api::core::v1::ConfigMap, prelude::*};

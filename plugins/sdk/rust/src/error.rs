@@ -21,9 +21,13 @@ pub struct ApiError {
 }
 
 impl ApiError {
+    /// A refusal with no details.
+    pub fn new(code: u16, reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code, reason: reason.into(), message: message.into(), details: None }
+    }
+
     pub(crate) fn not_found(kind: &Kind, key: &Key) -> Self {
-        let message = format!("{} \"{key}\" not found", kind.name());
-        Self { code: 404, reason: "NotFound".into(), message, details: None }
+        Self::new(404, "NotFound", format!("{} \"{key}\" not found", kind.name()))
     }
 }
 
@@ -93,6 +97,11 @@ pub trait ErrorExt {
     /// The manifest, RBAC or an admission check does not allow it.
     fn is_forbidden(&self) -> bool {
         self.api().is_some_and(|error| error.code == 403)
+    }
+
+    /// The request itself is malformed, as with a selector that does not parse.
+    fn is_bad_request(&self) -> bool {
+        self.api().is_some_and(|error| error.code == 400)
     }
 
     /// The object failed validation.

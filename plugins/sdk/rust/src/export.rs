@@ -27,10 +27,12 @@ use crate::{
 /// `plugin!(describe, crds = [include_str!("../crds/widgets.yaml")])` also brings
 /// CustomResourceDefinitions, as YAML. A last argument `handler = Type` exports a
 /// [`Handler`](crate::listen::Handler) for the plugin's listeners.
+///
+/// It defines the unit struct `KubegraftPlugin`, which names the plugin to the [test kit](crate::testing).
 #[macro_export]
 macro_rules! plugin {
     ($describe:expr $(, crds = [$($crd:expr),* $(,)?])? $(, handler = $handler:ty)? $(,)?) => {
-        #[doc(hidden)]
+        /// This crate's plugin, for the SDK's `TestHost`.
         pub struct KubegraftPlugin;
 
         impl $crate::__private::Definition for KubegraftPlugin {
@@ -136,7 +138,7 @@ impl<D: Definition> reconciler::Guest for D {
     }
 
     fn describe(config: Vec<u8>, namespace: String) -> Result<Vec<u8>, String> {
-        runtime::set_namespace(namespace);
+        runtime::set_namespace(namespace.leak());
         enter::<D>().with_manifest(&config, |manifest| manifest.to_json()).map_err(|error| format!("{error:#}"))
     }
 

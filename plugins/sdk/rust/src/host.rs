@@ -1,5 +1,5 @@
-//! Every import. Nothing else in the SDK reaches outside the instance, so whatever replaces this
-//! module replaces the host. Off WebAssembly it compiles, and calling it panics.
+//! Every import. Nothing else in the SDK reaches outside the instance. Off WebAssembly, the test kit
+//! stands in for the host, apart from HTTP and listeners, which panic.
 
 #[allow(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod bindings {
@@ -18,19 +18,30 @@ pub mod listener_bindings {
 }
 
 pub(crate) use bindings::kubegraft::controller::{
-    charts,
-    keys::generate_rsa,
-    kube::{Cluster, PatchType},
-    runtime::{Level, Severity, config, event, log, measure, namespace},
-    state,
+    kube::PatchType,
+    runtime::{Level, Severity},
     types::{Error, Failure, Key, Kind},
 };
 pub(crate) use listener_bindings::{exports::kubegraft::listener::handler, kubegraft::listener::listeners};
-pub(crate) use wasip2::{
-    clocks::{
-        monotonic_clock::{now as monotonic_nanos, subscribe_duration as timer},
-        wall_clock::now as wall_clock,
-    },
-    http, io,
-    random::random::{get_random_bytes as random_bytes, get_random_u64 as random_u64},
-};
+pub(crate) use wasip2::{clocks::monotonic_clock::subscribe_duration as timer, http, io};
+
+#[cfg(target_family = "wasm")]
+pub(crate) use self::imports::*;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use crate::testing::imports::*;
+
+#[cfg(target_family = "wasm")]
+mod imports {
+    pub(crate) use wasip2::{
+        clocks::{monotonic_clock::now as monotonic_nanos, wall_clock::now as wall_clock},
+        random::random::{get_random_bytes as random_bytes, get_random_u64 as random_u64},
+    };
+
+    pub(crate) use super::bindings::kubegraft::controller::{
+        charts,
+        keys::generate_rsa,
+        kube::Cluster,
+        runtime::{config, event, log, measure, namespace},
+        state,
+    };
+}

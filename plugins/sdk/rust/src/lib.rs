@@ -35,7 +35,7 @@
 //!
 //! Every call runs in a fresh instance, so a `static` remembers nothing; [`state`] does. Calls block
 //! instead of awaiting. Take the time from [`time`] and random bytes from [`random`], since `std`
-//! has neither on `wasm32-unknown-unknown`.
+//! has neither on `wasm32-unknown-unknown`. [`testing`] runs a plugin in a native unit test.
 
 mod api;
 mod config;
@@ -48,6 +48,8 @@ mod object;
 #[cfg(feature = "pki")]
 pub mod pki;
 mod runtime;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 
 pub use anyhow::{self, Context, Error, Result, bail, ensure};
 pub use jiff;
@@ -55,6 +57,7 @@ pub use k8s_openapi::{
     self,
     apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, OwnerReference},
 };
+pub use serde_json;
 
 pub use crate::{
     api::{

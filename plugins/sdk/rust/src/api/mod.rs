@@ -1,6 +1,6 @@
 //! Reading and writing objects.
 
-mod apply;
+pub(crate) mod apply;
 mod client;
 mod endpoint;
 mod params;

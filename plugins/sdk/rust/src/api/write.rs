@@ -96,7 +96,17 @@ impl<K: Resource> Api<K> {
 
     /// Deletes this very object, and says whether it was still there. Finalizers may keep it a while.
     pub fn delete(&self, object: &impl Object) -> Result<bool> {
-        let preconditions = Some(Preconditions { uid: object.meta().uid.clone(), resource_version: None });
+        self.delete_guarded(object, None)
+    }
+
+    /// As [`delete`](Self::delete), but a [conflict](crate::ErrorExt::is_conflict) if the object has
+    /// changed since it was read. Use it when the reason to delete lies in the object, such as a label.
+    pub fn delete_if_unchanged(&self, object: &impl Object) -> Result<bool> {
+        self.delete_guarded(object, object.meta().resource_version.clone())
+    }
+
+    fn delete_guarded(&self, object: &impl Object, resource_version: Option<String>) -> Result<bool> {
+        let preconditions = Some(Preconditions { uid: object.meta().uid.clone(), resource_version });
         self.delete_with(&object.key(), &DeleteParams { preconditions, ..DeleteParams::default() })
     }
 

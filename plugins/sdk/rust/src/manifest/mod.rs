@@ -31,6 +31,7 @@ pub struct Manifest<'a> {
     limits: Limits,
     metrics: Vec<MetricDeclaration>,
     start: Option<Box<dyn Fn() -> Result<()> + 'a>>,
+    reuse_instances: bool,
 }
 
 impl<'a> Manifest<'a> {
@@ -48,6 +49,12 @@ impl<'a> Manifest<'a> {
     /// Asks for a right.
     pub fn rule(mut self, rule: Rule) -> Self {
         self.rules.push(rule);
+        self
+    }
+
+    /// Asks for several rights.
+    pub fn rules(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
+        self.rules.extend(rules);
         self
     }
 
@@ -117,6 +124,14 @@ impl<'a> Manifest<'a> {
         self
     }
 
+    /// Lets the host use an instance for more than one call. A `static` may then outlive a call, and
+    /// so may a leak or what another key left in memory. Keep no [`Api`](crate::Api) or
+    /// [`Client`](crate::Client) in one. Default: false.
+    pub fn reuse_instances(mut self, reuse: bool) -> Self {
+        self.reuse_instances = reuse;
+        self
+    }
+
     /// The memory that one call needs, in bytes. Default: 64 MiB.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.limits.memory = Some(bytes.to_string());
@@ -176,6 +191,7 @@ impl<'a> Manifest<'a> {
             limits: &self.limits,
             metrics: &self.metrics,
             start: self.start.is_some(),
+            reuse_instances: self.reuse_instances,
         })?)
     }
 }
@@ -192,6 +208,8 @@ struct Document<'a> {
     limits: &'a Limits,
     metrics: &'a [MetricDeclaration],
     start: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    reuse_instances: bool,
 }
 
 #[derive(Serialize)]

@@ -149,7 +149,9 @@ impl<'a> Watch<'a> {
         name: impl Into<String>,
         route: impl Fn(WatchEvent<K>) -> Result<Vec<Key>> + 'a,
     ) -> Self {
-        let route = move |event: WatchEvent<Vec<u8>>| route(event.decode().context("decoding the event's object")?);
+        let route = move |event: WatchEvent<Vec<u8>>| {
+            route(event.try_map(|json| json::decode(&json)).context("decoding the event's object")?)
+        };
         self.map(Mapping::Router { name: name.into(), route: Box::new(route) })
     }
 
@@ -264,15 +266,20 @@ impl<K> WatchEvent<K> {
             self;
         object
     }
-}
 
-impl WatchEvent<Vec<u8>> {
-    fn decode<K: DeserializeOwned>(self) -> Result<WatchEvent<K>> {
+    /// The old object, if this is an update, and then the latest. A router that maps both also wakes
+    /// the key that the object no longer belongs to.
+    pub fn objects(&self) -> impl Iterator<Item = &K> {
+        let old = if let Self::Changed { old, .. } = self { Some(old) } else { None };
+        old.into_iter().chain([self.object()])
+    }
+
+    pub(crate) fn try_map<T>(self, convert: impl Fn(K) -> Result<T>) -> Result<WatchEvent<T>> {
         Ok(match self {
-            Self::Listed(object) => WatchEvent::Listed(json::decode(&object)?),
-            Self::Added(object) => WatchEvent::Added(json::decode(&object)?),
-            Self::Changed { old, new } => WatchEvent::Changed { old: json::decode(&old)?, new: json::decode(&new)? },
-            Self::Deleted(object) => WatchEvent::Deleted(json::decode(&object)?),
+            Self::Listed(object) => WatchEvent::Listed(convert(object)?),
+            Self::Added(object) => WatchEvent::Added(convert(object)?),
+            Self::Changed { old, new } => WatchEvent::Changed { old: convert(old)?, new: convert(new)? },
+            Self::Deleted(object) => WatchEvent::Deleted(convert(object)?),
         })
     }
 }

@@ -24,8 +24,7 @@ pub struct DynamicObject {
 impl DynamicObject {
     /// An object with nothing but a kind and a name.
     pub fn new(kind: &Kind, key: &Key) -> Self {
-        let Key { namespace, name } = key.clone();
-        let metadata = ObjectMeta { namespace, name: Some(name), ..ObjectMeta::default() };
+        let metadata = key.metadata();
         Self { api_version: kind.api_version().into(), kind: kind.name().into(), metadata, fields: Map::new() }
     }
 }

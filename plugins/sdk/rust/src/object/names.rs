@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::host;
+use crate::{ObjectMeta, host};
 
 /// A type of object, such as `apps/v1` and `Deployment`.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
@@ -77,6 +77,11 @@ impl Key {
     /// Another name in the same namespace.
     pub fn sibling(&self, name: impl Into<String>) -> Self {
         Self { namespace: self.namespace.clone(), name: name.into() }
+    }
+
+    /// The metadata of a new object with this namespace and name.
+    pub fn metadata(&self) -> ObjectMeta {
+        ObjectMeta { namespace: self.namespace.clone(), name: Some(self.name.clone()), ..ObjectMeta::default() }
     }
 
     pub(crate) fn to_host(&self) -> host::Key {

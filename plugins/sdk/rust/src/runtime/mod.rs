@@ -10,19 +10,24 @@ pub mod random;
 pub mod state;
 pub mod time;
 
-use std::sync::OnceLock;
+use std::cell::Cell;
 
 pub(crate) use metric::Declaration as MetricDeclaration;
 pub use metric::Metric;
 
-static NAMESPACE: OnceLock<String> = OnceLock::new();
+thread_local! {
+    // An instance has one thread, but native tests have many, each with a host of its own.
+    static NAMESPACE: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
 
 /// The plugin's own namespace: that of its Plugin object, or of the kubeconfig's context.
 pub fn namespace() -> &'static str {
-    NAMESPACE.get_or_init(crate::host::namespace)
+    let namespace = NAMESPACE.get().unwrap_or_else(|| crate::host::namespace().leak());
+    set_namespace(namespace);
+    namespace
 }
 
 /// `describe` is given the namespace, and may not ask the host for it.
-pub(crate) fn set_namespace(namespace: String) {
-    NAMESPACE.get_or_init(|| namespace);
+pub(crate) fn set_namespace(namespace: &'static str) {
+    NAMESPACE.set(Some(namespace));
 }

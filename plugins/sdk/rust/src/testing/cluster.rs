@@ -1,0 +1,133 @@
+//! What a test does to a cluster, as an administrator whom no rule or fault affects.
+
+use std::{cell::RefCell, rc::Rc};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{
+    Fault, Write,
+    server::{Server, key_of, kind_of},
+    world::World,
+};
+use crate::{ApiError, Key, Kind, Resource, json};
+
+/// The field manager of a test's edits.
+const MANAGER: &str = "test";
+
+/// One cluster of a [`TestHost`](super::TestHost). It serves the common built-in kinds, and those
+/// of any CustomResourceDefinition that it is given.
+pub struct TestCluster {
+    pub(super) world: Rc<RefCell<World>>,
+    pub(super) name: Option<String>,
+}
+
+impl TestCluster {
+    /// Stores an object with its status, in place of any of that name, and returns its key. It gets
+    /// a UID and the like where it has none.
+    #[track_caller]
+    pub fn given(&self, object: &impl Resource) -> Key {
+        self.given_json(to_json(object))
+    }
+
+    /// As [`given`](Self::given), for an object with its `apiVersion` and `kind`.
+    #[track_caller]
+    pub fn given_json(&self, object: Value) -> Key {
+        let key = key_of(&object);
+        self.admin(|server| server.seed(object));
+        key
+    }
+
+    /// As [`given`](Self::given), for each document of a YAML text. Returns the last one's key.
+    #[track_caller]
+    pub fn given_yaml(&self, yaml: &str) -> Key {
+        let options = serde_saphyr::options! { strict_booleans: true };
+        let documents: Vec<Value> = match serde_saphyr::from_multiple_with_options(yaml, options) {
+            Ok(documents) => documents,
+            Err(error) => panic!("the text is not YAML: {error}"),
+        };
+        let mut last = None;
+        for document in documents.into_iter().filter(|document| !document.is_null()) {
+            last = Some(self.given_json(document));
+        }
+        last.expect("the YAML holds no object")
+    }
+
+    /// An object, which must exist.
+    #[track_caller]
+    pub fn get<K: Resource + k8s_openapi::Resource>(&self, key: &Key) -> K {
+        let Some(object) = self.get_opt(key) else { panic!("there is no {} {key}", K::KIND) };
+        object
+    }
+
+    /// An object, if it exists.
+    #[track_caller]
+    pub fn get_opt<K: Resource + k8s_openapi::Resource>(&self, key: &Key) -> Option<K> {
+        self.get_json(&Kind::of::<K>(), key).as_ref().map(from_json)
+    }
+
+    /// An object of any kind, if it exists, as the server holds it.
+    #[track_caller]
+    pub fn get_json(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.admin(|server| Ok(server.get(&server.target(kind, key)?)))
+    }
+
+    /// Every object of a kind, in the order of their keys.
+    #[track_caller]
+    pub fn list<K: Resource + k8s_openapi::Resource>(&self) -> Vec<K> {
+        let kind = Kind::of::<K>();
+        self.admin(|server| server.served(&kind).map(|_| server.list(&kind))).iter().map(from_json).collect()
+    }
+
+    /// Changes an object and its status as another client would, so that its version and generation move.
+    #[track_caller]
+    pub fn edit<K: Resource + k8s_openapi::Resource>(&self, key: &Key, edit: impl FnOnce(&mut K)) {
+        let mut object: K = self.get(key);
+        let before = to_json(&object);
+        edit(&mut object);
+        let mut edited = self.get_json(&Kind::of::<K>(), key).unwrap_or_default();
+        json::graft(&mut edited, &before, &to_json(&object));
+        self.admin(|server| server.overwrite(edited, MANAGER));
+    }
+
+    /// Deletes an object, which must exist. Finalizers keep it, with a `deletionTimestamp`.
+    #[track_caller]
+    pub fn delete<K: k8s_openapi::Resource>(&self, key: &Key) {
+        self.admin(|server| {
+            let target = server.target(&Kind::of::<K>(), key)?;
+            server.delete(&target, &Value::Null)
+        });
+    }
+
+    /// Makes some of the plugin's requests to this cluster fail. The oldest fault that matches wins.
+    pub fn inject(&self, fault: Fault) {
+        self.world.borrow_mut().faults.push((self.name.clone(), fault));
+    }
+
+    /// The plugin's writes that this cluster accepted since this was last called, without dry runs.
+    pub fn take_writes(&self) -> Vec<Write> {
+        let mut world = self.world.borrow_mut();
+        world.writes.extract_if(.., |(cluster, _)| *cluster == self.name).map(|(_, write)| write).collect()
+    }
+
+    #[track_caller]
+    fn admin<T>(&self, request: impl FnOnce(&mut Server) -> Result<T, ApiError>) -> T {
+        let outcome = request(self.world.borrow_mut().server(&self.name));
+        match outcome {
+            Ok(reply) => reply,
+            Err(error) => panic!("the cluster refuses the test's request: {error}"),
+        }
+    }
+}
+
+fn to_json(object: &impl Resource) -> Value {
+    let mut json = serde_json::to_value(object).expect("an object is JSON");
+    let kind = object.kind();
+    (json["apiVersion"], json["kind"]) = (kind.api_version().into(), kind.name().into());
+    json
+}
+
+fn from_json<K: DeserializeOwned>(object: &Value) -> K {
+    json::decode(object.to_string().as_bytes())
+        .unwrap_or_else(|error| panic!("cannot decode {} {}: {error}", kind_of(object).name(), key_of(object)))
+}

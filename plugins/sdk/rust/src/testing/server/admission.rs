@@ -1,0 +1,140 @@
+//! What the server makes of an object that it is sent, and why it may refuse it.
+
+use serde_json::{Value, json};
+
+use super::{Result, Target, schema};
+use crate::api::apply::fold_string_data;
+
+/// The metadata that a client's write cannot change.
+const SERVERS_OWN: [&str; 6] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
+
+pub(super) fn admit_new(target: &Target, object: &mut Value, namespace: &Value) -> Result<()> {
+    if !namespace["metadata"]["deletionTimestamp"].is_null() {
+        return Err(target.refusal(403, "Forbidden", "is forbidden: its namespace is being terminated"));
+    }
+    if target.key.name.is_empty() {
+        return Err(invalid(target, "name or generateName is required"));
+    }
+    if object["metadata"]["resourceVersion"].as_str().is_some_and(|version| !version.is_empty()) {
+        return Err(target.refusal(500, "", "has a resourceVersion, which an object to be created must not"));
+    }
+    if target.served.has_status {
+        copy_field("status", &Value::Null, object);
+    }
+    Ok(())
+}
+
+/// The object that results when `sent` is written over `old`.
+pub(super) fn admit_change(target: &Target, old: &Value, sent: Value) -> Result<Value> {
+    check_preconditions(target, old, &json!({"resourceVersion": sent["metadata"]["resourceVersion"]}))?;
+    let is_status = target.subresource.is_some();
+    // A custom resource's status endpoint discards the metadata before anything compares it.
+    let uid = &sent["metadata"]["uid"];
+    if !(uid.is_null() || *uid == old["metadata"]["uid"] || is_status && target.served.is_custom()) {
+        return Err(invalid(target, "metadata.uid is immutable"));
+    }
+    if ["name", "namespace"].iter().any(|part| sent["metadata"][part] != old["metadata"][part]) {
+        return Err(target.refusal(400, "BadRequest", "cannot be renamed"));
+    }
+
+    let (mut new, status_from) = if is_status { (old.clone(), &sent) } else { (sent.clone(), old) };
+    if target.served.has_status {
+        copy_field("status", status_from, &mut new);
+    }
+    SERVERS_OWN.iter().for_each(|field| copy_field(field, &old["metadata"], &mut new["metadata"]));
+    normalize(target, &mut new);
+    check_immutable(target, old, &new)?;
+
+    let content = |object: &Value| {
+        let mut fields = object.as_object().cloned().unwrap_or_default();
+        fields.retain(|field, _| field != "metadata" && !(field == "status" && target.served.has_status));
+        fields
+    };
+    if content(old) != content(&new) {
+        advance_generation(&mut new["metadata"]);
+    }
+    Ok(new)
+}
+
+pub(super) fn check_preconditions(target: &Target, stored: &Value, expected: &Value) -> Result<()> {
+    for field in ["uid", "resourceVersion"] {
+        if expected[field].as_str().is_some_and(|value| !value.is_empty() && stored["metadata"][field] != value) {
+            return Err(target.refusal(409, "Conflict", &format!("has been modified, and has another {field}")));
+        }
+    }
+    Ok(())
+}
+
+fn check_immutable(target: &Target, old: &Value, new: &Value) -> Result<()> {
+    let finalizers = |object: &Value| object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+    if !old["metadata"]["deletionTimestamp"].is_null()
+        && finalizers(new).iter().any(|name| !finalizers(old).contains(name))
+    {
+        return Err(invalid(target, "no finalizer can be added to an object that is being deleted"));
+    }
+    let frozen: &[&str] = match (target.served.core_name(), old["immutable"] == true) {
+        ("Secret" | "ConfigMap", true) => &["type", "data", "binaryData", "immutable"],
+        ("Secret", false) => &["type"],
+        _ => &[],
+    };
+    let changed = frozen.iter().find(|field| old[field] != new[field]);
+    changed.map_or(Ok(()), |field| Err(invalid(target, &format!("{field} is immutable"))))
+}
+
+/// Brings an object to the form in which it is stored.
+pub(super) fn normalize(target: &Target, object: &mut Value) {
+    fold_string_data(&target.served.kind, object);
+    match &target.served.schema {
+        Some(schema) => schema::conform(schema, object, true),
+        None => drop_nulls(object),
+    }
+    drop_nulls(&mut object["metadata"]);
+    drop_empty(&mut object["metadata"]);
+    match target.served.core_name() {
+        "ConfigMap" => drop_empty(object),
+        "Secret" => {
+            drop_empty(object);
+            if object["type"].is_null() {
+                object["type"] = "Opaque".into();
+            }
+        }
+        "Namespace" => object["metadata"]["labels"]["kubernetes.io/metadata.name"] = target.key.name.as_str().into(),
+        _ => {}
+    }
+}
+
+pub(super) fn advance_generation(metadata: &mut Value) {
+    if let Some(generation) = metadata["generation"].as_i64() {
+        metadata["generation"] = (generation + 1).into();
+    }
+}
+
+fn invalid(target: &Target, problem: &str) -> crate::ApiError {
+    target.refusal(422, "Invalid", &format!("is invalid: {problem}"))
+}
+
+/// An absent field is copied too.
+fn copy_field(name: &str, from: &Value, to: &mut Value) {
+    if let Value::Object(fields) = to {
+        fields.remove(name);
+        fields.extend(from.get(name).map(|value| (name.to_owned(), value.clone())));
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn drop_empty(object: &mut Value) {
+    if let Value::Object(fields) = object {
+        fields.retain(|_, field| *field != json!({}) && *field != json!([]));
+    }
+}

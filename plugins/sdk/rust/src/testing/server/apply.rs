@@ -1,0 +1,100 @@
+//! Server-side apply. A list counts as one value that nobody contests.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{Result, Server, Target};
+use crate::api::apply::fold_string_data;
+
+type Path = Vec<String>;
+
+/// As on a real server, a manager's applies and its other writes count as two managers.
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
+enum Manager {
+    Applier { name: String, subresource: Option<String> },
+    Updater { name: String },
+}
+
+/// Who owns each field of an object.
+#[derive(Clone, Default)]
+pub(super) struct Managers(BTreeMap<Path, BTreeSet<Manager>>);
+
+impl Managers {
+    pub fn note_update(&mut self, name: &str, old: &Value, new: &Value) {
+        let (old, new) = (leaves(old), leaves(new));
+        self.0.retain(|path, _| new.contains_key(path));
+        for (path, value) in new {
+            if old.get(&path) != Some(&value) {
+                self.0.insert(path, [Manager::Updater { name: name.into() }].into());
+            }
+        }
+    }
+
+    /// Makes `applier` an owner of just these fields, and returns those that it leaves with no owner.
+    fn note_apply(&mut self, applier: &Manager, applied: &Value) -> Vec<Path> {
+        let applied = leaves(applied);
+        let gives_up = |path: &Path, owners: &mut BTreeSet<Manager>| {
+            !applied.contains_key(path) && owners.remove(applier) && owners.is_empty()
+        };
+        let abandoned = self.0.extract_if(.., gives_up).map(|(path, _)| path).collect();
+        for path in applied.into_keys() {
+            self.0.entry(path).or_default().insert(applier.clone());
+        }
+        abandoned
+    }
+}
+
+impl Server {
+    pub fn apply(&mut self, target: &Target, mut applied: Value, name: &str, force: bool) -> Result<Value> {
+        let applier = Manager::Applier { name: name.into(), subresource: target.subresource.clone() };
+        fold_string_data(&target.served.kind, &mut applied);
+        let mut entry = match self.entry(target) {
+            Ok(entry) => entry,
+            Err(missing) if target.subresource.is_some() => return Err(missing),
+            Err(_) if !applied["metadata"]["uid"].is_null() => {
+                return Err(target.refusal(409, "Conflict", "does not exist, so it has no such uid"));
+            }
+            Err(_) => {
+                return self
+                    .insert(target, applied.clone(), |managers, _| drop(managers.note_apply(&applier, &applied)));
+            }
+        };
+
+        let stored = leaves(&entry.object);
+        for (path, value) in leaves(&applied).into_iter().filter(|(path, value)| stored.get(path) != Some(value)) {
+            let owners = entry.managers.0.remove(&path).unwrap_or_default();
+            if let Some(Manager::Applier { name, .. } | Manager::Updater { name }) =
+                owners.iter().find(|owner| **owner != applier && !force && !value.is_array())
+            {
+                return Err(target.refusal(409, "Conflict", &format!("has .{} managed by {name:?}", path.join("."))));
+            }
+        }
+        let mut object = entry.object.clone();
+        for path in entry.managers.note_apply(&applier, &applied) {
+            let removal = path.into_iter().rfold(Value::Null, |inner, field| json!({ field: inner }));
+            json_patch::merge(&mut object, &removal);
+        }
+        json_patch::merge(&mut object, &applied);
+        self.replace(target, entry, object, None)
+    }
+}
+
+/// The values that a manager can own, by path. Those that only identify the object are left out.
+fn leaves(object: &Value) -> BTreeMap<Path, Value> {
+    let (mut found, mut pending) = (BTreeMap::new(), vec![(Path::new(), object)]);
+    while let Some((path, value)) = pending.pop() {
+        let names: Vec<&str> = path.iter().map(String::as_str).collect();
+        match (names.as_slice(), value) {
+            (["apiVersion" | "kind"], _) | (_, Value::Null) => {}
+            (["metadata", field], _) if !["labels", "annotations", "finalizers", "ownerReferences"].contains(field) => {
+            }
+            (_, Value::Object(fields)) => {
+                pending
+                    .extend(fields.iter().map(|(key, field)| ([&path[..], std::slice::from_ref(key)].concat(), field)));
+            }
+            _ => drop(found.insert(path, value.clone())),
+        }
+    }
+    found
+}

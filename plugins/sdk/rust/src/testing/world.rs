@@ -1,0 +1,102 @@
+//! Everything that one test host holds, and which one the thread's calls reach.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Event, Fault, LogLine, Write, manifest::Declared, records::Measurement, server::Server};
+use crate::runtime;
+
+/// 2030-01-01T00:00:00Z.
+const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
+
+/// Which export is running, and so what it may reach.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Describe,
+    Route,
+    Work,
+}
+
+/// A cluster is known by its name, and the home cluster by none.
+#[derive(Default)]
+pub(super) struct World {
+    pub plugin: String,
+    pub config: Value,
+    pub namespace: &'static str,
+    pub manifest: Declared,
+    pub servers: BTreeMap<Option<String>, Server>,
+    pub state: BTreeMap<String, Vec<u8>>,
+    pub elapsed: Duration,
+    pub random_draws: u64,
+    pub faults: Vec<(Option<String>, Fault)>,
+    pub writes: Vec<(Option<String>, Write)>,
+    pub events: Vec<Event>,
+    pub logs: Vec<LogLine>,
+    pub measurements: Vec<Measurement>,
+}
+
+impl World {
+    pub fn new(plugin: &str, config: Value, namespace: &'static str) -> Self {
+        Self { plugin: plugin.into(), config, namespace, ..Self::default() }
+    }
+
+    pub fn adopt(&mut self, manifest: Declared) {
+        let names = manifest.clusters().map(|name| Some(name.to_owned())).chain([None]);
+        self.servers = names.map(|name| (name, Server::new())).collect();
+        self.manifest = manifest;
+    }
+
+    pub fn now(&self) -> Timestamp {
+        START + self.elapsed
+    }
+
+    pub fn server(&mut self, cluster: &Option<String>) -> &mut Server {
+        let now = self.now();
+        let server = self.servers.get_mut(cluster).expect("a handle is only made for a cluster that exists");
+        server.now = now;
+        server
+    }
+}
+
+type Scope = Option<(Rc<RefCell<World>>, Phase)>;
+
+thread_local! {
+    static CURRENT: RefCell<Scope> = const { RefCell::new(None) };
+}
+
+/// A call in progress. Dropping it, in a panic too, returns to the one around it.
+pub(super) struct Call(Scope);
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        switch_to(self.0.take());
+    }
+}
+
+pub(super) fn enter(world: &Rc<RefCell<World>>, phase: Phase) -> Call {
+    Call(switch_to(Some((world.clone(), phase))))
+}
+
+fn switch_to(scope: Scope) -> Scope {
+    if let Some((world, _)) = &scope {
+        runtime::set_namespace(world.borrow().namespace);
+    }
+    CURRENT.replace(scope)
+}
+
+/// For an import that any export may call.
+pub(super) fn anytime<T>(import: impl FnOnce(&mut World, Phase) -> T) -> T {
+    let scope = CURRENT.with_borrow(Clone::clone);
+    let (world, phase) = scope.expect("there is no host here; run this code inside `TestHost::call`");
+    import(&mut world.borrow_mut(), phase)
+}
+
+/// For an import that `describe` may not call.
+pub(super) fn with<T>(import: impl FnOnce(&mut World, Phase) -> T) -> T {
+    anytime(|world, phase| {
+        assert!(phase != Phase::Describe, "`describe` can only log; do this in a handler, or in `on_start`");
+        import(world, phase)
+    })
+}
