@@ -2,14 +2,17 @@
 
 mod catapult;
 mod chart;
+mod conformance;
 mod harness;
 mod host;
 mod inmemory_cluster;
 mod kubeflex_vcluster;
 mod listeners;
 mod registry;
+mod replicator;
 mod sdk;
 mod sdk_http;
+mod sdk_kit;
 mod serve;
 mod virtualcluster;
 mod widget;

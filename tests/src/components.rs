@@ -27,7 +27,7 @@ pub fn component_with(name: &str, feature: &str) -> PathBuf {
     unwrap(built.entry(format!("{name}/{feature}")).or_insert_with(|| block_on(build_variant(name, feature)))).clone()
 }
 
-/// Builds every cdylib under `plugins/` into `target/plugins/`, and those under `tests/guests/` into
+/// Builds every cdylib under `plugins/` into `target/plugins/`, and those under `tests/` into
 /// `target/guests/`. Returns the files by package name.
 pub async fn build_all() -> Result<BTreeMap<String, PathBuf>> {
     let _lock = compile(None).await?;
@@ -51,7 +51,7 @@ pub async fn build_variant(name: &str, feature: &str) -> Result<PathBuf> {
 }
 
 fn guests() -> impl Iterator<Item = &'static Package> {
-    let is_placed = |package: &Package| package.is_under("plugins") || package.is_under("tests/guests");
+    let is_placed = |package: &Package| package.is_under("plugins") || package.is_under("tests");
     workspace::packages().iter().filter(move |package| package.cdylib().is_some() && is_placed(package))
 }
 
@@ -62,7 +62,7 @@ fn build_dir() -> PathBuf {
 
 /// Compiles the core modules. The next build may overwrite them once the returned lock is dropped.
 async fn compile(feature: Option<&str>) -> Result<FileLock> {
-    ensure!(guests().next().is_some(), "the workspace has no cdylib under plugins/ or tests/guests/");
+    ensure!(guests().next().is_some(), "the workspace has no cdylib under plugins/ or tests/");
     let mut cargo = devkit::wasm_cargo(workspace::root()).await?;
     let lock = FileLock::acquire(&build_dir().join("components.lock"), "building the plugins").await?;
     cargo.args(["build", "--lib", "--profile=plugin", "--target", WASM_TARGET]);

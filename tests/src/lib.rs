@@ -27,6 +27,7 @@ mod charts;
 mod cluster;
 mod command;
 pub mod components;
+pub mod conformance;
 mod documents;
 mod host;
 pub mod inmemory;

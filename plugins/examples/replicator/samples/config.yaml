@@ -1,0 +1,1 @@
+trustedNamespaces: [platform]

@@ -1,0 +1,104 @@
+//! The scenario that a guest in any language must pass. `tests/conformance/README.md` describes the guest.
+
+mod calls;
+mod objects;
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{Cluster, Host, HostBuilder, Kind, Request, read_yaml, workspace};
+
+const PLUGIN: &str = "conformance";
+const TRIAL: Kind = Kind::new("conformance.kubegraft.io/v1", "Trial");
+const GREETING: &str = "grüß dich 👋";
+/// What an encoder has to escape, and characters of every length in UTF-8 and UTF-16.
+const TEXT: &str = "naïve 世界 🦀 \"quoted\" \\ <a&b> %s {0} \u{2028}end";
+
+/// Runs the scenario on a component, and panics at the first thing that is wrong.
+pub async fn run(component: &Path) {
+    let cluster = Cluster::home().await;
+    for crd in read_yaml(workspace::root().join("tests/conformance/crd.yaml")) {
+        cluster.install_crd(crd).await;
+    }
+    let guest = Guest::start(&cluster, component, false).await;
+    guest.values_survive().await;
+    guest.reads_come_from_the_cache_unless_live().await;
+    guest.every_write_reaches_the_server().await;
+    guest.refusals_are_native_errors().await;
+    guest.failures_and_requeues_decide_the_next_call().await;
+    guest.state_is_kept().await;
+    guest.reports_reach_the_host().await;
+    guest.a_router_gets_every_cause().await;
+    guest.each_call_has_a_fresh_instance().await;
+    guest.a_crash_is_explained().await;
+    drop(guest);
+
+    let reusing = Guest::start(&cluster, component, true).await;
+    reusing.an_instance_is_used_again().await;
+    reusing.every_write_reaches_the_server().await;
+    reusing.refusals_are_native_errors().await;
+    reusing.a_crash_is_explained().await;
+    reusing.values_survive().await;
+    drop(reusing);
+
+    let refusing = host(&cluster, component, json!({"namespace": "default", "greeting": ""})).spawn();
+    refusing.wait_mention("greeting is empty").await;
+}
+
+fn host(cluster: &Cluster, component: &Path, config: Value) -> HostBuilder {
+    Host::on(cluster).module(PLUGIN, component).config(PLUGIN, config)
+}
+
+/// A running guest, in a namespace of its own.
+struct Guest<'a> {
+    cluster: &'a Cluster,
+    namespace: String,
+    host: Host,
+}
+
+impl<'a> Guest<'a> {
+    async fn start(cluster: &'a Cluster, component: &Path, reuse: bool) -> Self {
+        let namespace = cluster.namespace(PLUGIN).await;
+        cluster.create(labelled(Kind::SECRET, &format!("{namespace}/earlier"), "earlier")).await;
+        let mut config = json!({"namespace": namespace, "greeting": GREETING});
+        if reuse {
+            config["reuse"] = true.into();
+        }
+        Self { host: host(cluster, component, config).start().await, cluster, namespace }
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.namespace)
+    }
+
+    /// Creates a Trial that is named after its action, and returns its key.
+    async fn ask(&self, action: &str) -> String {
+        self.ask_as(action, json!({"action": action, "text": TEXT})).await
+    }
+
+    async fn ask_as(&self, name: &str, spec: Value) -> String {
+        let key = self.key(name);
+        self.cluster.create(TRIAL.object(&key, json!({"spec": spec}))).await;
+        key
+    }
+
+    async fn result(&self, key: &str) -> Value {
+        let mut trial = self.cluster.wait_for(TRIAL, key, |trial| trial["status"]["result"].is_object()).await;
+        trial["status"]["result"].take()
+    }
+
+    /// The result of an action, and the requests for ConfigMaps and Trials that it took.
+    async fn observe(&self, action: &str) -> (Value, Vec<Request>) {
+        self.host.wait_idle().await;
+        let earlier = self.host.requests(self.cluster).await.len();
+        let result = self.result(&self.ask(action).await).await;
+        let mut requests = self.host.requests(self.cluster).await.split_off(earlier);
+        requests.retain(|request| request.verb != "watch" && ["configmaps", "trials"].contains(&&*request.resource));
+        (result, requests)
+    }
+}
+
+fn labelled(kind: Kind, key: &str, trial: &str) -> Value {
+    kind.object(key, json!({"metadata": {"labels": {"trial": trial}}}))
+}
