@@ -104,15 +104,27 @@ impl Manifest {
         ensure!(!rule.api_groups.is_empty(), "apiGroups is empty; the core group is \"\"");
         ensure!(!rule.resources.is_empty() || !rule.kinds.is_empty(), "give `resources` or `kinds`");
         ensure!(!rule.verbs.is_empty(), "verbs is empty");
+        // Each of these would match nothing, and show only as a refusal at run time.
+        for group in &rule.api_groups {
+            let meant = group.split('/').next().filter(|name| !["core", "v1"].contains(name)).unwrap_or("");
+            ensure!(meant == group, "apiGroups: {group:?} is no group: did you mean {meant:?}?");
+        }
+        if let Some(kind) = rule.resources.iter().find(|name| name.starts_with(|c: char| c.is_ascii_uppercase())) {
+            bail!("resources: {kind:?} is a kind; give its lower-case plural, or move it to `kinds`");
+        }
         Ok(())
     }
 
     fn check_cluster(&self, cluster: Option<&str>) -> Result<()> {
-        match cluster {
-            Some(name) if !self.capabilities.clusters.iter().any(|requested| requested == name) => {
+        let requested: Vec<&str> = self.capabilities.clusters.iter().map(String::as_str).collect();
+        match cluster.filter(|name| !requested.contains(name)) {
+            None => Ok(()),
+            Some(name) if requested.is_empty() => {
                 bail!("cluster {name:?} is not requested; add it to capabilities.clusters")
             }
-            _ => Ok(()),
+            Some(name) => {
+                bail!("cluster {name:?} is not in capabilities.clusters{}", document::suggest(name, &requested))
+            }
         }
     }
 }
@@ -218,6 +230,58 @@ mod tests {
             problem("/metrics", json!([{"name": "a", "type": "gauge", "help": "", "labels": ["plugin"]}])),
             "metrics[0]: the host sets the labels `plugin` and `le`"
         );
+    }
+
+    #[test]
+    fn a_wrong_name_or_value_gets_the_nearest_valid_one() {
+        let rules = |group, resource, verb| json!([{"apiGroups": [group], "resources": [resource], "verbs": [verb]}]);
+        let (map, filters) = ("/controllers/0/primary/map", "/controllers/0/primary/filters");
+        for (pointer, value, place, meant) in [
+            ("/rules", rules("", "pods", "craete"), "rules[0].verbs[0]: unknown value `craete`", "`create`"),
+            ("/rules", rules("", "pods", "GET"), "rules[0].verbs[0]: unknown value `GET`", "`get`"),
+            ("/rules", rules("apps/v1", "deployments", "get"), "rules[0]: apiGroups: \"apps/v1\"", "\"apps\""),
+            ("/rules", rules("core", "pods", "get"), "rules[0]: apiGroups: \"core\"", "\"\""),
+            ("/controllers/0/resyncPeriod", json!("1m"), "controllers[0].resyncPeriod: unknown field", "`resync`"),
+            ("/controllers/0/primary/labels", json!("a"), "controllers[0].primary.labels: unknown", "`labelSelector`"),
+            ("/limits", json!({"cpu_time": "1s"}), "limits.cpu_time: unknown field", "`cpuTime`"),
+            (map, json!({"type": "owners"}), "controllers[0].primary.map.type: unknown value", "`owner`"),
+            (map, json!({"type": "router", "nmae": "a"}), "controllers[0].primary.map: unknown field `nmae`", "`name`"),
+            (
+                filters,
+                json!([{"type": "generation"}]),
+                "controllers[0].primary.filters[0].type:",
+                "`generationChanged`",
+            ),
+            ("/metrics", json!([{"name": "a", "type": "guage", "help": ""}]), "metrics[0].type:", "`gauge`"),
+        ] {
+            let problem = problem(pointer, value);
+            assert!(problem.starts_with(place) && problem.ends_with(&format!("did you mean {meant}?")), "{problem}");
+        }
+        assert!(problem("/rules", rules("", "pods", "everything")).contains("use one of `get`, `list`, "));
+        assert!(problem("/rules", rules("", "Pod", "get")).starts_with("rules[0]: resources: \"Pod\" is a kind;"));
+    }
+
+    #[test]
+    fn a_misspelt_cluster_gets_the_requested_one() {
+        let primary = json!({"apiVersion": "v1", "kind": "Pod", "cluster": "egde"});
+        let controllers = json!([{"name": "a", "primary": primary}]);
+        let manifest =
+            json!({"manifestVersion": 1, "controllers": controllers, "capabilities": {"clusters": ["edge"]}});
+        let problem = format!("{:#}", Manifest::parse(manifest.to_string().as_bytes()).unwrap_err());
+        assert!(problem.ends_with("is not in capabilities.clusters: did you mean `edge`?"), "{problem}");
+    }
+
+    #[test]
+    fn a_wrong_type_is_explained_in_the_terms_of_json() {
+        for (pointer, value, expected) in [
+            ("/rules", json!(null), "a list"),
+            ("/controllers/0/primary", json!("Pod"), "an object"),
+            ("/controllers/0/primary/map", json!("owner"), "an object"),
+            ("/controllers/0/workers", json!(-1), "a whole number that is not negative"),
+        ] {
+            let problem = problem(pointer, value);
+            assert!(problem.ends_with(&format!(", expected {expected}")), "{problem}");
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
         let problem = error.into_inner().to_string();
         // A position in generated JSON helps nobody who has the path.
         let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem);
-        let problem = with_suggestion(problem).unwrap_or_else(|| problem.to_owned());
+        let problem = with_suggestion(problem).unwrap_or_else(|| in_json_terms(problem));
         if path == "." { anyhow!(problem) } else { anyhow!("{path}: {problem}") }
     })?;
     deserializer.end()?;
@@ -23,18 +23,46 @@ pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
 fn with_suggestion(problem: &str) -> Option<String> {
     let (unknown, expected) = problem.strip_prefix("unknown ")?.split_once(", expected ")?;
     let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-    Some(format!("unknown {unknown}{}", suggest(unknown.split('`').nth(1)?, &known)))
+    Some(format!(
+        "unknown {}{}",
+        unknown.replacen("variant `", "value `", 1),
+        suggest(unknown.split('`').nth(1)?, &known)
+    ))
+}
+
+/// Rewrites serde's "expected struct Watch", since a plugin's author need not know Rust.
+fn in_json_terms(problem: &str) -> String {
+    let Some((found, expected)) = problem.rsplit_once(", expected ") else { return problem.to_owned() };
+    let expected = match expected {
+        "a sequence" => "a list",
+        "u16" => "a whole number up to 65535",
+        "u32" | "u64" | "usize" => "a whole number that is not negative",
+        "f64" => "a number",
+        other if other.starts_with("struct ") || other.starts_with("internally tagged ") => "an object",
+        other => other,
+    };
+    format!("{found}, expected {expected}")
 }
 
 /// The end of a sentence about an unknown name: the nearest known one, or else all of them.
 pub(crate) fn suggest(unknown: &str, known: &[&str]) -> String {
     let distance = |name: &str| strsim::damerau_levenshtein(&unknown.to_lowercase(), &name.to_lowercase());
     let nearest = known.iter().filter(|name| name.len().abs_diff(unknown.len()) <= 4).min_by_key(|name| distance(name));
-    match nearest {
-        Some(name) if distance(name) <= name.len().div_ceil(3) => format!(": did you mean `{name}`?"),
-        _ if known.is_empty() => ": none is expected here, so remove it".to_owned(),
-        _ => format!(": use one of `{}`", known.join("`, `")),
+    let misspelt = nearest.filter(|name| distance(name) <= name.len().div_ceil(3));
+    match misspelt.copied().or_else(|| only_overlapping(unknown, known)) {
+        Some(name) => format!(": did you mean `{name}`?"),
+        None if known.is_empty() => ": none is expected here, so remove it".to_owned(),
+        None => format!(": use one of `{}`", known.join("`, `")),
     }
+}
+
+/// The one known name of which `unknown` is a longer or a shorter form, as `resyncPeriod` is of `resync`.
+fn only_overlapping<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
+    let stem = |name: &str| name.trim_end_matches('s').to_lowercase();
+    let holds = |whole: &str, part: &str| part.len() >= 4 && whole.contains(part);
+    let unknown = stem(unknown);
+    let mut overlapping = known.iter().filter(|name| holds(&unknown, &stem(name)) || holds(&stem(name), &unknown));
+    overlapping.next().copied().filter(|_| overlapping.next().is_none())
 }
 
 /// Parses YAML or JSON into its non-empty documents. An error quotes no line, which may be secret.
