@@ -1,0 +1,62 @@
+"""Kubernetes controllers as kubegraft plugins.
+
+A plugin is a module with a function `describe`, which returns its `Manifest`.
+"""
+
+from . import charts, conditions, events, filters, keys, kinds, log, mappings, objects, state
+from ._host import namespace
+from .api import Api
+from .errors import (
+    AlreadyExistsError,
+    ApiError,
+    ConflictError,
+    Error,
+    ForbiddenError,
+    InvalidError,
+    KindNotServedError,
+    NotFoundError,
+    TerminalError,
+)
+from .manifest import Controller, Finalizer, Limits, Manifest, Requeue, Rule, Watch
+from .mappings import WatchEvent
+from .metrics import Counter, Gauge, Histogram
+from .names import Cluster, Key, Kind, Object
+
+__all__ = [
+    "AlreadyExistsError",
+    "Api",
+    "ApiError",
+    "Cluster",
+    "ConflictError",
+    "Controller",
+    "Counter",
+    "Error",
+    "Finalizer",
+    "ForbiddenError",
+    "Gauge",
+    "Histogram",
+    "InvalidError",
+    "Key",
+    "Kind",
+    "KindNotServedError",
+    "Limits",
+    "Manifest",
+    "NotFoundError",
+    "Object",
+    "Requeue",
+    "Rule",
+    "TerminalError",
+    "Watch",
+    "WatchEvent",
+    "charts",
+    "conditions",
+    "events",
+    "filters",
+    "keys",
+    "kinds",
+    "log",
+    "mappings",
+    "namespace",
+    "objects",
+    "state",
+]

@@ -1,0 +1,33 @@
+"""JSON merge patches (RFC 7386)."""
+
+from .names import Object
+
+
+def diff(old: Object, new: Object) -> Object:
+    """The least patch from `old` to `new`. A patch cannot store a null, so None counts as absent."""
+    patch: Object = {key: None for key in old if key not in new}
+    for key, value in new.items():
+        before = old.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            if inner := diff(before, value):
+                patch[key] = inner
+        elif not _same(before, value):
+            patch[key] = value
+    return patch
+
+
+def _same(left: object, right: object) -> bool:
+    """As `==`, except that True is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(_same(value, right[key]) for key, value in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_same, left, right))
+    return left == right and isinstance(left, bool) == isinstance(right, bool)
+
+
+def replaces_list(patch: object, target: object) -> bool:
+    """Whether the patch sets or removes a whole list, and so would undo another writer's change to it."""
+    if not isinstance(patch, dict):
+        return isinstance(patch, list) or isinstance(target, list)
+    fields = target if isinstance(target, dict) else {}
+    return any(replaces_list(value, fields.get(key)) for key, value in patch.items())

@@ -1,0 +1,168 @@
+"""Reads and writes of one kind."""
+
+import builtins
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack, cast
+
+from . import _json, _merge_patch
+from ._host import PatchType, Request, RequestVerb, current
+from .errors import Error, NotFoundError
+from .names import HOME, Cluster, Key, Kind, Object
+from .options import Delete, Get, List, Store, Write
+
+
+@dataclass(frozen=True)
+class Api:
+    """The objects of one kind in one cluster. It holds no connection, so it can be a module's constant."""
+
+    kind: Kind
+    cluster: Cluster = HOME
+
+    def discover(self) -> Object | None:
+        """How the cluster serves the kind (`plural`, `namespaced`, `verbs`, `subresources`), if it does."""
+        return cast("Object | None", self._send("discover", Key(None, ""), {}))
+
+    def get_or_none(self, key: Key, **options: Unpack[Get]) -> Object | None:
+        """The object, if it exists."""
+        return cast("Object | None", self._send("get", key, options))
+
+    def get(self, key: Key, **options: Unpack[Get]) -> Object:
+        """The object, or else a `NotFoundError`."""
+        obj = self.get_or_none(key, **options)
+        if obj is None:
+            raise NotFoundError(404, "NotFound", f'{self.kind.kind} "{key}" not found')
+        return obj
+
+    def iter(self, namespace: str | None = None, **options: Unpack[List]) -> Iterator[Object]:
+        """The objects of a namespace, or of all, with one page in memory at a time."""
+        paging: dict[str, object] = {**options}
+        paging["limit"] = paging.pop("page_size", None)
+        while True:
+            items, paging["continue"] = self._send("list", Key(namespace, ""), paging)
+            yield from items
+            if paging["continue"] is None:
+                return
+
+    def list(self, namespace: str | None = None, **options: Unpack[List]) -> builtins.list[Object]:
+        """All that `iter` yields."""
+        return [*self.iter(namespace, **options)]
+
+    def create(self, obj: Object, **options: Unpack[Store]) -> Object:
+        """Creates an object, and returns it as stored."""
+        return self._store("create", obj, options)
+
+    def update(self, obj: Object, **options: Unpack[Store]) -> Object:
+        """Replaces an object, and returns it as stored. A stale `resourceVersion` is a conflict."""
+        return self._store("update", obj, options)
+
+    def patch(
+        self,
+        key: Key,
+        patch: Object | builtins.list[Object],
+        how: Literal["merge", "json", "strategic"] = "merge",
+        **options: Unpack[Write],
+    ) -> Object:
+        """Patches an object, and returns it as stored."""
+        return cast("Object", self._send("patch", key, options, patch, how))
+
+    def apply(self, obj: Object, *, force: bool = False, **options: Unpack[Write]) -> Object:
+        """Applies an object on the server. Needs `create` and `patch`.
+
+        A field that another manager owns is a conflict, unless forced.
+        """
+        return cast("Object", self._send("patch", Key.of(obj), {**options, "force": force}, self._typed(obj), "apply"))
+
+    def delete(self, target: Key | Object, **options: Unpack[Delete]) -> bool:
+        """Deletes by key, or this very object and no successor. Says whether it was still there."""
+        if not isinstance(target, Key):
+            if uid := target.get("metadata", {}).get("uid"):
+                options["preconditions"] = {"uid": uid, **options.get("preconditions", {})}
+            target = Key.of(target)
+        try:
+            self._send("delete", target, options)
+        except NotFoundError:
+            return False
+        return True
+
+    @contextmanager
+    def edit(self, obj: Object) -> Iterator[Object]:
+        """Sends what the block changes in `obj` as a merge patch, and refreshes `obj` from the reply.
+
+        Nothing is sent if nothing changed or the block raises. Other writers' changes stand; a
+        change to a list is a conflict if the object has changed since it was read.
+        """
+        before = _json.clone(obj)
+        yield obj
+        patch = _merge_patch.diff(before, _json.clone(obj))
+        self._send_edit(obj, before, patch, {}, lock=_merge_patch.replaces_list(patch, before))
+
+    @contextmanager
+    def edit_status(self, obj: Object) -> Iterator[Object]:
+        """As `edit`, for the status, which it yields. Needs `patch` on that subresource.
+
+        It is a conflict if the object has changed since it was read.
+        """
+        obj["status"] = obj.get("status") or {}
+        before = _json.clone({"metadata": obj["metadata"], "status": obj["status"]})
+        yield obj["status"]
+        patch = _merge_patch.diff({"status": before["status"]}, {"status": _json.clone(obj.get("status"))})
+        # A custom resource's status endpoint ignores a UID, so only the version keeps this from a successor.
+        self._send_edit(obj, before, patch, {"subresource": "status"}, lock=True)
+
+    @contextmanager
+    def create_or_edit(self, key: Key) -> Iterator[Object]:
+        """Yields the object to `edit`, or if there is none, one with only a name, which it then creates."""
+        if (obj := self.get_or_none(key)) is not None:
+            with self.edit(obj):
+                yield obj
+        else:
+            obj = self._typed({"metadata": _json.document({"namespace": key.namespace, "name": key.name})})
+            yield obj
+            _refresh(obj, self.create(obj))
+
+    def ensure_finalizer(self, obj: Object, name: str) -> None:
+        """Adds a finalizer unless `obj` has it. Call it before the work that the finalizer undoes."""
+        finalizers = obj["metadata"].get("finalizers", [])
+        if name not in finalizers:
+            with self.edit(obj):
+                obj["metadata"]["finalizers"] = [*finalizers, name]
+
+    def release_finalizer(self, obj: Object, name: str) -> None:
+        """Removes a finalizer if `obj` has it. An object that is already gone is a success."""
+        finalizers = obj["metadata"].get("finalizers", [])
+        if name in finalizers:
+            with suppress(NotFoundError), self.edit(obj):
+                obj["metadata"]["finalizers"] = [other for other in finalizers if other != name]
+
+    def _send_edit(self, obj: Object, before: Object, patch: Object, options: Write, *, lock: bool) -> None:
+        if not patch:
+            return
+        if Key.of(obj) != Key.of(before):
+            raise Error(f"the edit renamed {Key.of(before)}; leave its name and namespace as they are")
+        guards = ["uid", "resourceVersion"] if lock else ["uid"]
+        metadata = before["metadata"]
+        patch.setdefault("metadata", {}).update({name: metadata[name] for name in guards if name in metadata})
+        _refresh(obj, self.patch(Key.of(before), patch, **options))
+
+    def _typed(self, obj: Object) -> Object:
+        return {"apiVersion": self.kind.api_version, "kind": self.kind.kind, **obj}
+
+    def _store(self, verb: RequestVerb, obj: Object, options: Store) -> Object:
+        fields: dict[str, object] = {**options}
+        if parent := options.get("parent"):
+            fields["parent"] = {"apiVersion": parent.api_version, "kind": parent.kind}
+        return cast("Object", self._send(verb, Key.of(obj), fields, self._typed(obj)))
+
+    def _send(
+        self, verb: RequestVerb, key: Key, options: Mapping[str, object], body: object = None, how: PatchType = "merge"
+    ) -> Any:
+        if not isinstance(key, Key):
+            raise TypeError(f"expected Key(namespace, name) or Key.of(obj), and got a {type(key).__name__}")
+        return current().send(Request(verb, self.cluster, self.kind, key, _json.document(options), body, how))
+
+
+def _refresh(obj: Object, stored: Object) -> None:
+    obj.clear()
+    obj.update(stored)

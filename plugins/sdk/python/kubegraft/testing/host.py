@@ -1,0 +1,176 @@
+"""The fake host."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+from .. import _host, _json, kinds
+from .._host import Level, Request, RequestVerb, Severity
+from .._plugin import Plugin
+from ..errors import ApiError
+from ..manifest import Manifest, Requeue
+from ..mappings import WatchEvent
+from ..names import HOME, Cluster, Key, Kind, Object
+from . import rules
+from .store import Store
+
+
+class Event(NamedTuple):
+    """An Event that the plugin recorded."""
+
+    regarding: Key
+    severity: Severity
+    reason: str
+    note: str
+
+
+class LogLine(NamedTuple):
+    """A line that the plugin logged."""
+
+    level: Level
+    message: str
+    fields: dict[str, str]
+
+
+class Measurement(NamedTuple):
+    """A value that the plugin gave a metric."""
+
+    metric: str
+    labels: dict[str, str]
+    value: float
+
+
+class FakeHost:
+    """Holds objects and state in memory, and refuses what the plugin's manifest does not allow.
+
+    A failure or a crash of the plugin reaches the test as the exception that it raised.
+    """
+
+    def __init__(
+        self,
+        describe: Callable[..., Manifest],
+        *,
+        config: Object | None = None,
+        objects: Iterable[Object] = (),
+        namespace: str = "default",
+    ) -> None:
+        self.writes: list[Request] = []
+        """Each create, update, patch and delete that succeeded."""
+        self.events: list[Event] = []
+        self.logs: list[LogLine] = []
+        self.measurements: list[Measurement] = []
+        self.releases: dict[tuple[Cluster, Key], Object] = {}
+        self._plugin = Plugin(describe)
+        self._config = config or {}
+        self._namespace = namespace
+        self._stores: dict[Cluster, Store] = {}
+        self._state: dict[str, bytes] = {}
+        self._failures: list[tuple[RequestVerb, Kind, ApiError]] = []
+        with self:
+            self.manifest = self._plugin.manifest(self._config)
+        for obj in objects:
+            self.add(obj)
+
+    def add(self, obj: Object, cluster: Cluster = HOME) -> Object:
+        """Stores an object as it is given, over any of its name, and returns it with a UID and a version."""
+        return self._store(cluster).seed(obj)
+
+    def get(self, kind: Kind, key: Key, cluster: Cluster = HOME) -> Object | None:
+        """A copy of a stored object."""
+        return self._store(cluster).get(kind, key)
+
+    def fail_next(self, verb: RequestVerb, kind: Kind, error: ApiError) -> None:
+        """Answers the next such request with an error, as from `ApiError.of(409, "Conflict", "stale")`."""
+        self._failures.append((verb, kind, error))
+
+    def reconcile(self, key: Key, controller: str | None = None) -> Requeue | None:
+        """Runs one reconcile, by default of the first controller."""
+        name = controller or self.manifest.controllers[0].name
+        with self:
+            return self._plugin.reconcile(self._config, name, key)
+
+    def route(self, router: str, event: WatchEvent) -> list[Key]:
+        """Runs a router."""
+        with self:
+            return self._plugin.route(self._config, router, event)
+
+    def start(self) -> None:
+        """Runs the manifest's `start`."""
+        with self:
+            self._plugin.start(self._config)
+
+    def __enter__(self) -> Self:
+        """Lets the block's own code use the SDK."""
+        _host.enter(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _host.leave()
+
+    def _store(self, cluster: Cluster) -> Store:
+        return self._stores.setdefault(cluster, Store())
+
+    # The rest is the SDK's side: see `_host.Host`.
+
+    def send(self, request: Request) -> Any:
+        rules.check(self.manifest, request)
+        for index, (verb, kind, error) in enumerate(self._failures):
+            if (verb, kind) == (request.verb, request.kind):
+                del self._failures[index]
+                raise error
+        request = replace(request, body=_json.clone(request.body))
+        reply = self._store(request.cluster).answer(request)
+        if request.verb in ("create", "update", "patch", "delete"):
+            self.writes.append(request)
+        return reply
+
+    def namespace(self) -> str:
+        return self._namespace
+
+    def log(self, level: Level, message: str, fields: Mapping[str, str]) -> None:
+        self.logs.append(LogLine(level, message, {**fields}))
+
+    def event(self, regarding: Object, severity: Severity, reason: str, note: str) -> None:
+        key = Key.of(regarding)
+        rules.check(self.manifest, Request("create", HOME, kinds.EVENT, Key(key.namespace or "default", "")))
+        self.events.append(Event(key, severity, reason, note))
+
+    def measure(self, metric: str, labels: Mapping[str, str], value: float) -> None:
+        if all(declared.name != metric for declared in self.manifest.metrics):
+            raise AssertionError(f"the metric {metric} is not among the manifest's `metrics`")
+        self.measurements.append(Measurement(metric, {**labels}, value))
+
+    def state_get(self, key: str) -> bytes | None:
+        return self._state.get(key)
+
+    def state_keys(self, prefix: str) -> list[str]:
+        return sorted(key for key in self._state if key.startswith(prefix))
+
+    def state_scan(self, prefix: str) -> dict[str, bytes]:
+        return {key: self._state[key] for key in self.state_keys(prefix)}
+
+    def state_commit(self, expected: Mapping[str, bytes | None], changes: Mapping[str, bytes | None]) -> bool:
+        if any(self._state.get(key) != value for key, value in expected.items()):
+            return False
+        self._state = {key: value for key, value in {**self._state, **changes}.items() if value is not None}
+        return True
+
+    def state_delete_prefix(self, prefix: str) -> None:
+        self.state_commit({}, dict.fromkeys(self.state_keys(prefix)))
+
+    def release_status(self, cluster: Cluster, release: Key) -> Object | None:
+        revision: Object | None = _json.clone(self.releases.get((cluster, release)))
+        return revision
+
+    def release_install(self, cluster: Cluster, release: Key, chart: Object) -> Object:
+        last = self.releases.get((cluster, release), {"revision": 0})
+        revision = {"revision": last["revision"] + 1, "status": "deployed", "appVersion": "", "description": ""}
+        revision |= {"chart": chart["name"], "version": chart["version"], "values": chart["values"]}
+        self.releases[cluster, release] = _json.clone(revision)
+        return revision
+
+    def release_uninstall(self, cluster: Cluster, release: Key) -> None:
+        self.releases.pop((cluster, release), None)
+
+    def generate_rsa(self, bits: int) -> bytes:
+        raise NotImplementedError(f"the fake makes no key of {bits} bits; override `generate_rsa` to return yours")

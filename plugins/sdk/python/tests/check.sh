@@ -1,0 +1,41 @@
+#!/bin/sh
+# Lints or tests the SDK, the template and the conformance guest natively: check.sh lint|test
+set -eu
+
+sdk=$(cd "$(dirname "$0")/.." && pwd -P)
+template=$sdk/../../templates/python
+guest=$sdk/../../../tests/conformance/python
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/kubegraft/python-checks-$(cksum < "$sdk/tests/requirements.txt" | cut -d ' ' -f 1)
+
+if [ ! -e "$tools/installed" ]; then
+    python3 -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --upgrade \
+        --target "$tools" -r "$sdk/tests/requirements.txt"
+    touch "$tools/installed"
+fi
+export PATH="$tools/bin:$PATH" PYTHONPATH="$tools" PYTHONPYCACHEPREFIX="$tools/bytecode" RUFF_NO_CACHE=true
+cd "$sdk"
+
+case "${1-}" in
+lint)
+    ruff check .
+    for project in "$template" "$guest"; do
+        (cd "$project" && ruff check --config "$sdk/pyproject.toml" --extend-ignore D --exclude sdk .)
+    done
+    ruff format --check --config pyproject.toml . "$template/src" "$template/tests" "$guest/src"
+    # Checking against fresh bindings is what notices a change to the WIT.
+    bindings=$(mktemp -d)
+    trap 'rm -r "$bindings"' EXIT
+    componentize-py --quiet --wit-path wit --world full-controller bindings "$bindings"
+    export MYPY_CACHE_DIR="$tools/mypy-cache" MYPYPATH="$bindings"
+    python3 -m mypy kubegraft build.py "$guest/src"
+    python3 -m mypy "$template/src"
+    ;;
+test)
+    python3 -m pytest --quiet -p no:cacheprovider
+    cd "$template" && python3 -m pytest --quiet -p no:cacheprovider
+    ;;
+*)
+    echo "usage: $0 lint|test" >&2
+    exit 2
+    ;;
+esac

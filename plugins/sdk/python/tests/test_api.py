@@ -1,0 +1,144 @@
+import pytest
+
+import kubegraft as kg
+from kubegraft import Api, Key
+from kubegraft.kinds import CONFIG_MAP
+
+KEY = Key("ns", "a")
+api = Api(CONFIG_MAP)
+
+
+def config_map(name="a", **metadata):
+    metadata = {"namespace": "ns", "name": name, **metadata}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"kept": "1", "dropped": "2"}}
+
+
+def test_the_host_is_out_of_reach_outside_a_call():
+    with pytest.raises(RuntimeError, match="only during a call"):
+        api.get(KEY)
+
+
+def test_a_missing_object_is_none_or_an_error(host):
+    assert api.get_or_none(KEY) is None
+    with pytest.raises(kg.NotFoundError, match='ConfigMap "ns/a" not found'):
+        api.get(KEY)
+
+
+def test_a_name_in_place_of_a_key_says_what_to_pass(host):
+    with pytest.raises(TypeError, match=r"Key\(namespace, name\)"):
+        api.get("a")
+
+
+def test_pages_are_fetched_only_as_they_are_needed(host):
+    for name in "edcba":
+        host.add(config_map(name))
+    assert [obj["metadata"]["name"] for obj in api.list("ns", page_size=2)] == [*"abcde"]
+
+    objects = api.iter("ns", page_size=2)
+    next(objects)
+    host.fail_next("list", CONFIG_MAP, kg.ApiError.of(410, "Expired", "too old"))
+    next(objects)
+    with pytest.raises(kg.ApiError, match="too old"):
+        next(objects)
+
+
+def test_options_are_spelt_as_the_host_expects(host):
+    api.apply({"metadata": {"namespace": "ns", "name": "a"}}, force=True, field_manager="me", dry_run=True)
+    [write] = host.writes
+    assert write.options == {"fieldManager": "me", "dryRun": True, "force": True}
+    assert (write.body["apiVersion"], write.body["kind"]) == ("v1", "ConfigMap")
+    assert host.get(CONFIG_MAP, KEY) is None
+
+
+def test_an_edit_sends_only_its_changes_and_keeps_those_of_others(host):
+    obj = host.add(config_map())
+    api.patch(KEY, {"data": {"theirs": "3"}})
+    with api.edit(obj):
+        del obj["data"]["dropped"]
+    assert host.writes[-1].body == {"data": {"dropped": None}, "metadata": {"uid": obj["metadata"]["uid"]}}
+    assert obj["data"] == {"kept": "1", "theirs": "3"}
+
+
+def test_an_edit_that_changes_nothing_or_raises_sends_nothing(host):
+    obj = host.add(config_map() | {"args": ["x"]})
+    with api.edit(obj):
+        obj["args"] = ("x",)
+    with api.edit_status(obj):
+        pass
+    with pytest.raises(KeyError), api.edit(obj):
+        obj["data"]["kept"] = obj["data"].pop("dropped") + obj["absent"]
+    assert host.writes == []
+
+
+def test_true_is_a_change_from_one(host):
+    obj = host.add(config_map() | {"flags": [1]})
+    with api.edit(obj):
+        obj["flags"] = [True]
+    assert host.writes[0].body["flags"][0] is True
+
+
+def test_a_stale_edit_of_a_list_or_the_status_is_a_conflict(host):
+    first, second = host.add(config_map(finalizers=["x"])), api.get(KEY)
+    api.patch(KEY, {"metadata": {"finalizers": ["x", "theirs"]}})
+    with pytest.raises(kg.ConflictError):
+        api.ensure_finalizer(first, "ours")
+    with pytest.raises(kg.ConflictError), api.edit_status(second) as status:
+        status["phase"] = "Ready"
+
+
+def test_an_edit_or_a_delete_never_reaches_a_successor(host):
+    old = host.add(config_map())
+    host.add(config_map())
+    with pytest.raises(kg.ConflictError):
+        api.delete(old)
+    with pytest.raises(kg.ConflictError), api.edit(old):
+        old["data"]["kept"] = "changed"
+    assert (api.delete(KEY), api.delete(KEY)) == (True, False)
+
+
+def test_an_edit_may_not_rename(host):
+    with pytest.raises(kg.Error, match="renamed ns/a"), api.edit(host.add(config_map())) as obj:
+        obj["metadata"]["name"] = "b"
+
+
+def test_create_or_edit_creates_then_patches_then_rests(host):
+    for value in "abb":
+        with api.create_or_edit(KEY) as obj:
+            obj["data"] = {"value": value}
+        assert obj == host.get(CONFIG_MAP, KEY)
+    assert [write.verb for write in host.writes] == ["create", "patch"]
+
+
+def test_a_finalizer_holds_the_object_until_it_is_released(host):
+    obj = host.add(config_map())
+    api.ensure_finalizer(obj, "ours")
+    api.ensure_finalizer(obj, "ours")
+    api.delete(obj)
+    lingering = api.get(KEY)
+    assert kg.objects.is_deleting(lingering)
+    api.release_finalizer(lingering, "ours")
+    api.release_finalizer(obj, "ours")
+    assert host.get(CONFIG_MAP, KEY) is None
+    assert [write.verb for write in host.writes] == ["patch", "delete", "patch"]
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "expected"),
+    [
+        (404, "NotFound", kg.NotFoundError),
+        (404, "KindNotServed", kg.KindNotServedError),
+        (409, "AlreadyExists", kg.AlreadyExistsError),
+        (409, "Conflict", kg.ConflictError),
+        (403, "Forbidden", kg.ForbiddenError),
+        (422, "Invalid", kg.InvalidError),
+        (0, "Timeout", kg.ApiError),
+    ],
+)
+def test_a_status_becomes_its_own_class(code, reason, expected):
+    assert type(kg.ApiError.of(code, reason, "why")) is expected
+
+
+def test_an_error_is_explained_with_each_cause_once():
+    cause, middle, outer = KeyError(), kg.Error("reading: KeyError"), kg.TerminalError("syncing")
+    outer.__cause__, middle.__cause__, cause.__cause__ = middle, cause, outer
+    assert kg.errors.explain(outer) == "syncing: reading: KeyError"

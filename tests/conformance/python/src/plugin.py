@@ -1,0 +1,51 @@
+"""The conformance guest's manifest. `../README.md` says what it must do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from kubegraft import Controller, Key, Manifest, Rule, Watch, WatchEvent, filters, mappings, state
+from kubegraft.kinds import CONFIG_MAP, SECRET
+
+from actions import REPORTS, TRIAL, reconcile
+
+
+@dataclass
+class Config:
+    namespace: str
+    greeting: str
+    reuse: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.greeting:
+            raise ValueError("greeting is empty")
+
+
+def describe(config: Config) -> Manifest:
+    namespace = config.namespace
+    controller = Controller(
+        "trial",
+        Watch(TRIAL, namespace=namespace, filters=[filters.generation_changed()]),
+        partial(reconcile, config.greeting),
+        watches=[
+            Watch(CONFIG_MAP, namespace=namespace, track_reads=False),
+            Watch(SECRET, namespace=namespace, map=mappings.router("secrets", route)),
+        ],
+    )
+    return Manifest(
+        controllers=[controller],
+        rules=[
+            Rule(TRIAL, ["update", "patch"], subresource="status", namespace=namespace),
+            Rule(CONFIG_MAP, ["create", "update", "patch", "delete"], namespace=namespace),
+            Rule.events(namespace=namespace),
+        ],
+        metrics=[REPORTS],
+        start=lambda: state.set("started", config.greeting),
+        reuse_instances=config.reuse,
+    )
+
+
+def route(event: WatchEvent) -> Iterator[Key]:
+    for secret in event.objects:
+        if trial := secret["metadata"].get("labels", {}).get("trial"):
+            yield Key(secret["metadata"]["namespace"], f"{trial}-{event.cause}")
