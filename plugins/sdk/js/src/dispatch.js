@@ -1,0 +1,46 @@
+// Turns a host's calls into calls of the functions that a manifest names.
+
+/** @import { Key, Manifest, Outcome, Plugin, WatchEvent } from "./types.js" */
+
+import { PluginError } from "./errors.js";
+import { allWatches } from "./manifest.js";
+import { checkedKey } from "./names.js";
+
+/**
+ * @param {Plugin} plugin
+ * @param {unknown} config
+ */
+export function callDescribe(plugin, config) {
+  const manifest = plugin.describe(config);
+  if (!Array.isArray(manifest?.controllers)) {
+    throw new TypeError("`describe` must return a manifest with a list of `controllers`, and must not be async");
+  }
+  return manifest;
+}
+
+/**
+ * @param {Manifest} manifest
+ * @param {string} name
+ * @param {Key} key
+ * @returns {Promise<Outcome>}
+ */
+export async function callReconcile(manifest, name, key) {
+  const controller = manifest.controllers.find((each) => each.name === name);
+  if (!controller) throw new PluginError(`the manifest has no controller \`${name}\``);
+  /** @type {any} */
+  const outcome = await controller.reconcile(checkedKey(key));
+  if (outcome === undefined || outcome?.requeue === true || Number.isFinite(outcome?.requeueAfterMs)) return outcome;
+  throw new TypeError(`the reconcile of \`${name}\` must return nothing, { requeue: true } or { requeueAfterMs }`);
+}
+
+/**
+ * @param {Manifest} manifest
+ * @param {string} name
+ * @param {WatchEvent} event
+ */
+export async function callRoute(manifest, name, event) {
+  for (const { map } of allWatches(manifest)) {
+    if (map?.type === "router" && map.name === name) return [...(await map.route(event))].map(checkedKey);
+  }
+  throw new PluginError(`the manifest has no router \`${name}\``);
+}

@@ -1,0 +1,34 @@
+// JSON merge patches (RFC 7386).
+
+import { isRecord, isSame, own } from "./json.js";
+
+/**
+ * The least patch from one object to another, if they differ. A patch cannot store a null, so null counts as absent.
+ * @param {Record<string, any>} from
+ * @param {Record<string, any>} to
+ * @returns {Record<string, any> | undefined}
+ */
+export function diff(from, to) {
+  const changes = [];
+  for (const key of new Set([...Object.keys(from), ...Object.keys(to)])) {
+    const [before, after] = [own(from, key) ?? null, own(to, key) ?? null];
+    if (isRecord(before) && isRecord(after)) {
+      const inner = diff(before, after);
+      if (inner) changes.push([key, inner]);
+    } else if (!isSame(before, after)) {
+      changes.push([key, after]);
+    }
+  }
+  return changes.length > 0 ? Object.fromEntries(changes) : undefined;
+}
+
+/**
+ * Whether the patch sets or removes a whole list, and so would undo another writer's change to it.
+ * @param {unknown} patch
+ * @param {unknown} target
+ * @returns {boolean}
+ */
+export function replacesList(patch, target) {
+  if (!isRecord(patch)) return Array.isArray(patch) || Array.isArray(target);
+  return Object.entries(patch).some(([key, value]) => replacesList(value, own(target, key)));
+}

@@ -1,0 +1,207 @@
+/** A Kubernetes object, as `JSON.parse` would give it, except that an integer past 2^53 is a BigInt. */
+export type KubeObject = Record<string, any>;
+
+/** A type of object. Without a `plural`, the host discovers it. */
+export interface Kind {
+  apiVersion: string;
+  kind: string;
+  plural?: string;
+}
+
+/** Names one object of a kind. A cluster-scoped object has no namespace. An object's `metadata` will do. */
+export interface Key {
+  namespace?: string;
+  name: string;
+}
+
+/** A cluster that a watch or a rule names, or one whose credentials the plugin holds. Default: the home cluster. */
+export type Cluster = string | { kubeconfig: string; context?: string } | undefined;
+
+export interface ReadOptions {
+  /** Asks the API server even if the cache could answer. */
+  live?: boolean;
+  metadataOnly?: boolean;
+}
+
+export interface GetOptions extends ReadOptions {
+  subresource?: string;
+}
+
+export interface ListOptions extends ReadOptions {
+  /** Default: all namespaces. */
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  /** Only objects with an owner reference to this UID. */
+  ownerUid?: string;
+  /** The most objects in one request. Default: 500. */
+  pageSize?: number;
+}
+
+export interface WriteOptions {
+  subresource?: string;
+  /** Who owns the written fields. Default: the plugin's name. */
+  fieldManager?: string;
+  fieldValidation?: "Ignore" | "Warn" | "Strict";
+  dryRun?: boolean;
+}
+
+export interface StoreOptions extends WriteOptions {
+  /** The kind that has the subresource, when the body is of another, as a Scale or an Eviction is. */
+  parent?: Kind;
+}
+
+export interface PatchOptions extends WriteOptions {
+  /** Default: `merge`. */
+  type?: "merge" | "json" | "strategic";
+}
+
+export interface ApplyOptions extends WriteOptions {
+  /** Takes over fields that another manager owns. */
+  force?: boolean;
+}
+
+export interface DeleteOptions {
+  propagationPolicy?: "Orphan" | "Background" | "Foreground";
+  gracePeriodSeconds?: number;
+  preconditions?: { uid?: string; resourceVersion?: string };
+  dryRun?: boolean;
+}
+
+/** A value, or a promise of it. */
+export type Awaitable<T> = T | Promise<T>;
+
+/** What a reconcile returns: nothing when it is done, or else to run again with backoff, or after a delay. */
+export type Outcome = void | { requeue: true } | { requeueAfterMs: number };
+
+/** `changed` has both objects, `deleted` only `old`, and the others only `new`. */
+export interface WatchEvent {
+  /** `listed` is an object that already existed when this revision of the plugin began. */
+  cause: "listed" | "added" | "changed" | "deleted";
+  old?: KubeObject;
+  new?: KubeObject;
+}
+
+/** Which keys an event wakes, besides those that last read the object. */
+export type Mapping =
+  | { type: "none" | "self" }
+  | { type: "owner"; anyOwner?: boolean }
+  | { type: "label"; nameLabel: string; namespaceLabel?: string; selector?: string }
+  | { type: "router"; name: string; route(event: WatchEvent): Awaitable<Iterable<Key>> };
+
+/** A test that an event must pass to wake a key. The cache is updated either way. */
+export type Filter =
+  | { type: "generationChanged" | "labelsChanged" | "annotationsChanged" }
+  | { type: "hasAnnotation" | "lacksAnnotation"; key: string }
+  | { type: "matchesLabels"; selector: string }
+  | { type: "anyOf"; filters: Filter[] };
+
+/** Objects to cache, and the keys that their changes wake. It brings `get`, `list` and `watch` on them. */
+export interface Watch {
+  kind: Kind;
+  /** Default: `self` for the primary watch, `none` for the others. */
+  map?: Mapping;
+  filters?: Filter[];
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  metadataOnly?: boolean;
+  /** Lets the plugin run while the cluster does not serve the kind. */
+  optional?: boolean;
+  /** Whether an event also wakes the keys whose last reconcile read that object. Default: true. */
+  trackReads?: boolean;
+  cluster?: string;
+}
+
+/** One reconcile loop, whose keys name the objects of `primary`. */
+export interface Controller {
+  name: string;
+  primary: Watch;
+  reconcile(key: Key): Awaitable<Outcome>;
+  watches?: Watch[];
+  workers?: number;
+  /** How often to reconcile every key although nothing changed, such as `10m`. */
+  resync?: string;
+}
+
+export type Verb =
+  | "get"
+  | "list"
+  | "watch"
+  | "create"
+  | "update"
+  | "patch"
+  | "delete"
+  | "deletecollection"
+  | "bind"
+  | "escalate"
+  | "use"
+  | "*";
+
+/** A right that the plugin asks for. By default it holds in every namespace of the home cluster. */
+export interface Rule {
+  kind: Kind;
+  verbs: Verb[];
+  subresource?: string;
+  namespace?: string;
+  resourceNames?: string[];
+  cluster?: string;
+}
+
+export interface MetricDeclaration {
+  /** Served as `kubegraft_plugin_<name>`. */
+  name: string;
+  help: string;
+  /** The labels that every measurement must give. */
+  labels?: string[];
+}
+
+/** Everything that a plugin watches and asks for. The host refuses whatever is not in it. */
+export interface Manifest {
+  controllers: Controller[];
+  rules?: Rule[];
+  /** Those that the plugin adds, so that an operator can find them after removing it. */
+  finalizers?: { name: string; kind: Kind; cluster?: string }[];
+  metrics?: import("./metrics.js").Metric[];
+  /** Such as `128Mi` and `30s`. */
+  limits?: { memory?: string; state?: string; cpuTime?: string; timeout?: string };
+  capabilities?: {
+    /** The origins that it uses `fetch` on. */
+    network?: string[];
+    /** The Helm repositories that it installs from. */
+    charts?: string[];
+    /** Whether it reaches clusters by a kubeconfig. */
+    connect?: boolean;
+  };
+  /** Runs alone before each revision's first reconcile, to rebuild `state`. */
+  start?(): Awaitable<void>;
+  /** Lets the host use an instance for many calls, so that globals may or may not survive a call. */
+  reuseInstances?: boolean;
+}
+
+/** What a plugin's main module exports. */
+export interface Plugin {
+  describe(config: any): Manifest;
+  /** The JSON Schema that the host checks a config against. Without one, the config must be empty. */
+  configSchema?: object;
+}
+
+export interface Chart {
+  repo: string;
+  name: string;
+  /** An exact version, not a range. */
+  version: string;
+  values?: object;
+}
+
+/** One revision of a Helm release. */
+export interface Release {
+  revision: number;
+  /** Helm's word for it, such as `deployed` or `failed`. */
+  status: string;
+  chart: string;
+  version: string;
+  appVersion: string;
+  description: string;
+  values: KubeObject;
+}

@@ -1,0 +1,36 @@
+#!/bin/sh
+# Lints or tests the SDK, the template and the conformance guest natively: check.sh lint|test
+set -eu
+
+sdk=$(cd "$(dirname "$0")/.." && pwd -P)
+cd "$sdk/../../.."
+template=plugins/templates/js
+
+install() {
+    cmp -s "$1/package-lock.json" "$1/node_modules/.installed" && return
+    npm ci --prefix "$1" --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error
+    cp "$1/package-lock.json" "$1/node_modules/.installed"
+}
+
+case "${1-}" in
+lint)
+    install "$sdk/test"
+    # For the types of what build.js calls.
+    install "$sdk/toolchain"
+    PATH=$sdk/test/node_modules/.bin:$PATH
+    set -- plugins/sdk/js "$template/src" "$template/test" tests/conformance/js/src
+    eslint --config "$sdk/test/eslint.config.js" --max-warnings 0 "$@"
+    prettier --check --log-level warn --print-width 120 'plugins/sdk/js/**/*.{js,ts}' "$2" "$3" "$4"
+    tsc --project "$sdk/test"
+    ;;
+test)
+    node --test "$sdk"/test/*.test.js
+    cd "$template"
+    npm install --no-package-lock --no-audit --no-fund --loglevel=error
+    npm test
+    ;;
+*)
+    echo "usage: $0 lint|test" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,3 @@
+export { componentize } from "@bytecodealliance/componentize-js";
+export { decode } from "@jridgewell/sourcemap-codec";
+export { build, formatMessages } from "esbuild";

@@ -1,0 +1,7 @@
+apiVersion: example.com/v1
+kind: Starter
+metadata:
+  name: sample
+  namespace: default
+spec:
+  name: world
