@@ -33,8 +33,8 @@
 //! # fn main() {}
 //! ```
 //!
-//! Every call runs in a fresh instance, so a `static` remembers nothing; [`state`] does. Calls block
-//! instead of awaiting. Take the time from [`time`] and random bytes from [`random`], since `std`
+//! By default a call runs in a fresh instance, so a `static` remembers nothing; [`state`] does. Calls
+//! block instead of awaiting. Take the time from [`time`] and random bytes from [`random`], since `std`
 //! has neither on `wasm32-unknown-unknown`. [`testing`] runs a plugin in a native unit test.
 
 mod api;
