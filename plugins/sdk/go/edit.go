@@ -128,6 +128,8 @@ func graftEdits(original []byte, unedited, object any) (stored, edited jsontree.
 			return nil, nil, err
 		}
 	}
+	jsontree.MarkOmitted(unedited, trees[1])
+	jsontree.MarkOmitted(object, trees[2])
 	return trees[0], jsontree.Graft(trees[0], trees[1], trees[2]), nil
 }
 

@@ -1,9 +1,6 @@
 package jsontree
 
-import (
-	"maps"
-	"slices"
-)
+import "maps"
 
 // Graft returns stored with the edit that turned before into after, and changes none of the three.
 //
@@ -18,7 +15,16 @@ func Graft(stored, before, after Object) Object {
 		}
 	}
 	for key, value := range after {
-		if old, had := before[key]; !had || !Equal(old, value) {
+		old, had := before[key]
+		if had && Equal(old, value) {
+			continue
+		}
+		if inner, isOmitted := value.(omitted); isOmitted {
+			rest := graft(stored[key], old, Object(inner)).(Object)
+			if result[key] = rest; len(rest) == 0 {
+				delete(result, key)
+			}
+		} else {
 			result[key] = graft(stored[key], old, value)
 		}
 	}
@@ -29,7 +35,7 @@ func graft(stored, before, after any) any {
 	switch after := after.(type) {
 	case Object:
 		if stored, ok := stored.(Object); ok {
-			// before is nil if the type leaves out a struct in which it knows no field that is set.
+			// before is no object if the type left out a struct in which it knew no field that was set.
 			before, _ := before.(Object)
 			return Graft(stored, before, after)
 		}
@@ -39,7 +45,7 @@ func graft(stored, before, after any) any {
 			return graftList(stored, before, after)
 		}
 	}
-	return after
+	return unmarked(after)
 }
 
 // graftList finds where each item came from by the best evidence there is: its content, then the field
@@ -50,7 +56,7 @@ func graftList(stored, before, after []any) []any {
 		id, inPlace := identity(after[to]), from == to && len(before) == len(after)
 		return Equal(identity(before[from]), id) && (id != nil || inPlace)
 	}
-	result := slices.Clone(after)
+	result := unmarked(after).([]any)
 	claimed, placed := make([]bool, len(before)), make([]bool, len(after))
 	for _, matches := range []func(from, to int) bool{untouched, sameIdentity} {
 		for to := range after {

@@ -1,0 +1,83 @@
+package jsontree
+
+import (
+	"cmp"
+	"encoding"
+	"encoding/json"
+	"reflect"
+	"strings"
+)
+
+// omitted stands for a struct that omitzero left out, and holds the same for the structs in it. In JSON that
+// looks like a nil pointer, which removes an object, but it clears only the fields that the struct has.
+type omitted map[string]any
+
+// MarkOmitted prepares the tree that a value encodes to for [Graft], which needs to know of such structs.
+func MarkOmitted(value, tree any) { mark(reflect.ValueOf(value), tree) }
+
+func mark(value reflect.Value, tree any) {
+	object, isObject := tree.(Object)
+	list, _ := tree.([]any)
+	switch kind := value.Kind(); {
+	case !value.IsValid() || encodesItself(value.Type()):
+	case kind == reflect.Pointer || kind == reflect.Interface:
+		mark(value.Elem(), tree)
+	case kind == reflect.Slice && value.Len() == len(list):
+		for i, item := range list {
+			mark(value.Index(i), item)
+		}
+	case kind == reflect.Map && value.Type().Key().Kind() == reflect.String:
+		for key, item := range value.Seq2() {
+			mark(item, object[key.String()])
+		}
+	case kind == reflect.Struct && isObject:
+		for i := range value.NumField() {
+			markField(value.Type().Field(i), value.Field(i), object)
+		}
+	}
+}
+
+func markField(field reflect.StructField, value reflect.Value, object Object) {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	if name == "" && field.Anonymous {
+		mark(value, object)
+		return
+	}
+	if name == "-" || !field.IsExported() {
+		return
+	}
+	name = cmp.Or(name, field.Name)
+	if child, ok := object[name]; ok {
+		mark(value, child)
+	} else if value.Kind() == reflect.Struct && !encodesItself(value.Type()) {
+		inner := Object{}
+		mark(value, inner)
+		object[name] = omitted(inner)
+	}
+}
+
+func encodesItself(t reflect.Type) bool {
+	t = reflect.PointerTo(t)
+	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+// unmarked copies a tree without its marks.
+func unmarked(tree any) any {
+	switch tree := tree.(type) {
+	case Object:
+		object := Object{}
+		for key, value := range tree {
+			if _, isMark := value.(omitted); !isMark {
+				object[key] = unmarked(value)
+			}
+		}
+		return object
+	case []any:
+		list := make([]any, len(tree))
+		for i, item := range tree {
+			list[i] = unmarked(item)
+		}
+		return list
+	}
+	return tree
+}
