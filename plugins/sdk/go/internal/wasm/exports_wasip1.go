@@ -33,7 +33,7 @@ func exporting(call func() (lower func() record)) uint32 {
 
 	boundary.Lock()
 	defer boundary.Unlock()
-	idle = holdCollector()
+	idle = handOver()
 	return lower().address()
 }
 

@@ -8,8 +8,8 @@ import (
 )
 
 // The host allocates in our memory through cabi_realloc, and traps if that calls any import. Go's
-// allocator calls none, but its collector reads the clock. So the collector is held whenever the host
-// has control: during an import, and between exports.
+// collector reads both clocks, and its allocator reads the monotonic one when it scavenges. So whenever the
+// host has control, during an import and between exports, the collector is held and that clock is paused.
 
 var (
 	// boundary is locked while values cross, as holding the collector lets other goroutines run.
@@ -27,6 +27,7 @@ var (
 // idle restores the collector when an export begins.
 var idle collector
 
+// The clock goes on for now, as another package's init may sleep.
 func init() {
 	blocks = map[uint32][]byte{}
 	idle = holdCollector()
@@ -44,10 +45,23 @@ func holdCollector() collector {
 	return collector{percent: debug.SetGCPercent(-1), limit: limit}
 }
 
+// handOver prepares for the host to take control.
+func handOver() collector {
+	held := holdCollector()
+	pauseClock(true)
+	return held
+}
+
 func (c collector) release() {
+	pauseClock(false)
 	debug.SetGCPercent(c.percent)
 	debug.SetMemoryLimit(c.limit)
 }
+
+// pauseClock has the WASI adapter repeat the last monotonic time instead of asking the host.
+//
+//go:wasmimport wasi_snapshot_preview1 adapter_monotonic_clock_set_paused
+func pauseClock(paused bool)
 
 //go:wasmexport cabi_realloc
 func realloc(old, oldSize, _, size uint32) unsafe.Pointer {
@@ -58,6 +72,8 @@ func realloc(old, oldSize, _, size uint32) unsafe.Pointer {
 		earlyUsed += count
 		return unsafe.Pointer(&block[0])
 	}
+	// The arguments of an instance's first export come before any handOver.
+	pauseClock(true)
 	pointer := unsafe.Pointer(&make([]uint64, count)[0])
 	block := unsafe.Slice((*byte)(pointer), size)
 	copy(block, blocks[old][:oldSize])
@@ -82,14 +98,15 @@ func lend(pointer unsafe.Pointer) uint32 {
 func importing(call func(out *area)) {
 	boundary.Lock()
 	defer boundary.Unlock()
-	defer holdCollector().release()
+	defer handOver().release()
 	defer forget()
-	call(&results)
+	call((*area)(unsafe.Pointer(&results)))
 }
 
-// area has room for the largest result, which is a failure with its details.
-type area [9]uint32
+// area has room for the largest result, which is the failure of an HTTP request.
+type area [14]uint32
 
-var results area
+// results is an area that is aligned for a u64.
+var results [len(area{}) / 2]uint64
 
 func (a *area) address() unsafe.Pointer { return unsafe.Pointer(a) }
