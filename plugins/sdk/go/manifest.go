@@ -54,6 +54,8 @@ type Result struct {
 // Capabilities are requests that take effect only with the operator's grant. A [NamedCluster] that a
 // watch or a rule mentions is requested by that.
 type Capabilities struct {
+	// Network is the origins that it sends HTTP requests to, such as "https://api.example.com".
+	Network []string `json:"network,omitempty"`
 	// Charts are the Helm repositories that it installs from.
 	Charts []string `json:"charts,omitempty"`
 	// Connect lets it use a [KubeconfigCluster].

@@ -12,6 +12,7 @@ use crate::devkit;
 
 const CONTROLLER_WIT: &str = include_str!("../../../wit/controller.wit");
 const LISTENER_WIT: &str = include_str!("../../../wit/listener/listener.wit");
+const OUTBOUND_WIT: &str = include_str!("../outbound.wit");
 
 const RECONCILER: &str = "kubegraft:controller/reconciler@1.0.0";
 const OPTIONAL_EXPORTS: [&str; 3] =
@@ -42,6 +43,7 @@ fn embed_world(module: &mut Vec<u8>) -> Result<()> {
         "package kubegraft:build;
          world plugin {{
              include kubegraft:controller/controller@1.0.0;
+             include kubegraft:outbound/http;
              import kubegraft:listener/listeners@1.0.0;
              {exports}
          }}"
@@ -50,6 +52,7 @@ fn embed_world(module: &mut Vec<u8>) -> Result<()> {
     let mut resolve = Resolve::default();
     resolve.push_str("controller.wit", CONTROLLER_WIT)?;
     resolve.push_str("listener.wit", LISTENER_WIT)?;
+    resolve.push_str("outbound.wit", OUTBOUND_WIT)?;
     let package = resolve.push_str("plugin.wit", &world)?;
     let world = resolve.select_world(&[package], None)?;
     wit_component::embed_component_metadata(module, &resolve, world, StringEncoding::UTF8, false)

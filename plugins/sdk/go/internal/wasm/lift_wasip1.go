@@ -19,6 +19,8 @@ func liftBytes(words []uint32) []byte {
 
 func liftString(words []uint32) string { return string(liftBytes(words)) }
 
+func liftHandle(words []uint32) uint32 { return words[0] }
+
 func liftOptional(words []uint32) []byte {
 	if !isSet(words[0]) {
 		return nil
@@ -34,6 +36,12 @@ func liftList[T any](words []uint32, width uint32, lift func([]uint32) T) []T {
 		items[i] = lift(all[uint32(i)*width:])
 	}
 	return items
+}
+
+func liftEntries(words []uint32) []host.Entry {
+	return liftList(words, 4, func(words []uint32) host.Entry {
+		return host.Entry{Key: liftString(words), Value: liftBytes(words[2:])}
+	})
 }
 
 // liftResult lifts a result<T, error>.
@@ -65,4 +73,9 @@ func infallible[T any](lift func([]uint32) T, call func(out unsafe.Pointer)) (va
 		value = lift(out[:])
 	})
 	return value
+}
+
+// plain calls an import of whose result only numbers and handles matter.
+func plain(call func(out unsafe.Pointer)) area {
+	return infallible(func(words []uint32) area { return area(words) }, call)
 }

@@ -35,7 +35,6 @@ func (l *link) open(cluster host.Cluster) (uint32, error) {
 }
 
 func connect(cluster host.Cluster) (uint32, error) {
-	liftHandle := func(words []uint32) uint32 { return words[0] }
 	switch {
 	case cluster.Connect:
 		options := []byte("{}")

@@ -16,12 +16,7 @@ func (*link) Keys(prefix string) []string {
 }
 
 func (*link) Scan(prefix string) []host.Entry {
-	lift := func(words []uint32) []host.Entry { return liftList(words, 4, liftEntry) }
-	return infallible(lift, func(out unsafe.Pointer) { stateScan(text(prefix), out) })
-}
-
-func liftEntry(words []uint32) host.Entry {
-	return host.Entry{Key: liftString(words), Value: liftBytes(words[2:])}
+	return infallible(liftEntries, func(out unsafe.Pointer) { stateScan(text(prefix), out) })
 }
 
 func (*link) Commit(expected, changes []host.Entry) (bool, error) {
