@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+
+	"kubegraft.io/kubegraft"
+)
+
+var (
+	configMaps = kubegraft.NewResource[configMap]("v1", "ConfigMap", "configmaps")
+	secrets    = kubegraft.NewResource[secret]("v1", "Secret", "secrets")
+)
+
+type configMap struct {
+	kubegraft.ObjectMeta `json:"metadata"`
+	Data                 map[string]string `json:"data,omitempty"`
+	BinaryData           map[string][]byte `json:"binaryData,omitempty"`
+}
+
+type secret struct {
+	kubegraft.ObjectMeta `json:"metadata"`
+	Data                 map[string][]byte `json:"data,omitempty"`
+	Immutable            bool              `json:"immutable,omitempty"`
+}
+
+// source is a ConfigMap or a Secret in a workload's namespace.
+type source struct{ kind, name string }
+
+func (s source) String() string { return s.kind + "/" + s.name }
+
+// parseSources takes a list such as "Secret/tls, configmap/rules".
+func parseSources(list string) (sources []source, err error) {
+	kinds := map[string]string{"configmap": configMaps.Kind(), "secret": secrets.Kind()}
+	for _, item := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+		kind, name, _ := strings.Cut(item, "/")
+		if kind = kinds[strings.ToLower(kind)]; kind == "" || name == "" || strings.Contains(name, "/") {
+			return nil, fmt.Errorf("%q is not ConfigMap/NAME or Secret/NAME", item)
+		}
+		sources = append(sources, source{kind, name})
+	}
+	return sources, nil
+}
+
+// read returns the source's data, which is nil only if the source does not exist.
+func (s source) read(ctx context.Context, namespace string) (map[string][]byte, error) {
+	key, data := kubegraft.Key{Namespace: namespace, Name: s.name}, map[string][]byte{}
+	if s.kind == secrets.Kind() {
+		secret, err := secrets.Get(ctx, key)
+		if err != nil {
+			return nil, kubegraft.IgnoreNotFound(err)
+		}
+		maps.Copy(data, secret.Data)
+		return data, nil
+	}
+	configMap, err := configMaps.Get(ctx, key)
+	if err != nil {
+		return nil, kubegraft.IgnoreNotFound(err)
+	}
+	maps.Copy(data, configMap.BinaryData)
+	for name, text := range configMap.Data {
+		data[name] = []byte(text)
+	}
+	return data, nil
+}
