@@ -1,5 +1,6 @@
 //! The long suites, which `cargo xtask e2e` runs and `cargo test` does not.
 
+mod go;
 mod node;
 mod registry;
 
