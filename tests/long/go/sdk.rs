@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kubegraft_tests::{ChartRepo, Kind, Value, includes, json, workspace};
+use kubegraft_tests::{ChartRepo, Cluster, Host, Kind, Value, includes, json, project, workspace};
 
 use super::{DEPLOYMENT, probe::Probe, workload};
 
@@ -88,4 +88,23 @@ async fn a_panic_in_any_goroutine_is_logged_with_its_place_and_the_plugin_goes_o
     assert!(printed.contains(&MESSAGE) && printed.iter().any(|line| line.contains(&place)), "{printed:#?}");
 
     assert!(probe.run(&host, "bytes", "").await["causes"].is_array());
+}
+
+#[tokio::test]
+async fn the_types_of_k8s_io_api_work_as_they_are() {
+    let module = project("tests/long/go/upstream");
+    let cluster = Cluster::home().await;
+    let namespace = cluster.namespace("go").await;
+    let key = format!("{namespace}/web");
+    let host =
+        Host::on(&cluster).module("upstream", module).config("upstream", json!({"namespace": namespace})).start().await;
+    cluster.create(Kind::CONFIG_MAP.object(&key, json!({}))).await;
+
+    let owner = cluster.wait_for(Kind::CONFIG_MAP, &key, |it| it["data"]["address"].is_string()).await;
+    let service = cluster.get(Kind::new("v1", "Service"), &key).await;
+    assert_eq!(service["spec"]["clusterIP"], owner["data"]["address"]);
+    let controller = json!({"uid": owner["metadata"]["uid"], "controller": true});
+    assert!(includes(&service["metadata"]["ownerReferences"][0], &controller), "{service}");
+    host.reconcile_again(&cluster, Kind::CONFIG_MAP, &key).await;
+    assert_eq!(host.write_verbs(&cluster).await, ["create services", "patch configmaps"]);
 }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	_ "kubegraft.io/kubegraft/internal/args"
 	"kubegraft.io/kubegraft/internal/host"
 	"kubegraft.io/kubegraft/internal/logs"
 )
