@@ -8,6 +8,7 @@ mod host;
 mod inmemory_cluster;
 mod kubeflex_vcluster;
 mod listeners;
+mod projects;
 mod registry;
 mod replicator;
 mod sdk;

@@ -1,6 +1,14 @@
 //! Running the `kubegraft` commands that end by themselves.
 
-use std::{ffi::OsStr, io::Write, path::PathBuf, process::Command};
+use std::{
+    ffi::OsStr,
+    fs::{self, DirBuilder},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, symlink},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
 
 use serde_json::Value;
 
@@ -15,8 +23,20 @@ pub fn kubegraft() -> Command {
     command
 }
 
-pub(crate) fn compile_cache() -> PathBuf {
-    workspace::target_dir().join("compile-cache")
+/// Its `tools` is a link to the user's, so that `dev` and `build` do not fetch them a second time.
+pub(crate) fn compile_cache() -> &'static Path {
+    static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let chosen = std::env::var_os("KUBEGRAFT_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let users = chosen.or_else(|| Some(dirs::cache_dir()?.join("kubegraft"))).expect("the user has a cache folder");
+        let tools = std::path::absolute(users.join("tools")).or_fail("find the tools' folder");
+        let cache = workspace::target_dir().join("compile-cache");
+        fs::create_dir_all(&tools).or_fail("make the tools' folder");
+        DirBuilder::new().recursive(true).mode(0o700).create(&cache).or_fail("make the compile cache");
+        // It fails where an earlier run has made one.
+        let _ = symlink(tools, cache.join("tools"));
+        cache
+    });
+    &CACHE
 }
 
 /// What a command prints: its output if it succeeds, and otherwise its errors.
@@ -24,6 +44,15 @@ pub fn output_of(command: &mut Command) -> Result<String, String> {
     let output = command.output().or_fail("run a command");
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+/// Runs a command that must succeed, and returns its stdout. A failure shows all that it printed.
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output();
+    let output = output.or_fail(format_args!("run {}", command.get_program().display()));
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?} ended with {}:\n{stdout}{stderr}", output.status);
+    stdout.into_owned()
 }
 
 /// The objects that `kubegraft manifests` prints.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use kubegraft::devkit::{self, Enclosure};
 use serde::Deserialize;
 
-use crate::OrFail;
+use crate::{OrFail, succeed};
 
 /// The part of `cargo metadata` that is used here.
 #[derive(Deserialize)]
@@ -72,11 +72,20 @@ pub fn package_dir(name: &str) -> Option<&'static Path> {
     packages().iter().find(|package| package.name == name)?.manifest_path.parent()
 }
 
-/// Runs a build tool at the root, with its output on show. Dropping the future ends the tool and all
-/// that it started.
+/// The checkout's files and links that Git does not ignore, committed or not, relative to the root.
+pub fn files() -> Vec<String> {
+    let mut git = Command::new("git");
+    git.args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]).current_dir(root());
+    let listing = succeed(&mut git);
+    listing.split_terminator('\0').filter(|file| root().join(file).symlink_metadata().is_ok()).map(Into::into).collect()
+}
+
+/// Runs a build tool with its output on show, at the root unless it has a folder. Dropping the future
+/// ends the tool and all that it started.
 pub async fn run(mut command: Command) -> Result<()> {
     let enclosure = Enclosure::new("build")?;
-    enclosure.adopt(&mut command).current_dir(root());
+    let dir = command.get_current_dir().unwrap_or(root()).to_owned();
+    enclosure.adopt(&mut command).current_dir(dir);
     let program = command.get_program().display().to_string();
     let status = tokio::process::Command::from(command).status().await;
     let status = status.with_context(|| format!("cannot run {program}"))?;

@@ -6,6 +6,7 @@ mod dev;
 mod inspect;
 mod manifests;
 mod module;
+mod new;
 mod process;
 mod prompt;
 mod push;
@@ -41,6 +42,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make a small working controller to start from
+    New(new::New),
     /// Build the project in this folder into a checked component
     Build(build::Build),
     /// Run local plugins against a cluster, and swap each when its file changes
@@ -76,6 +79,7 @@ pub fn main() -> ExitCode {
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
+                Command::New(new) => new.execute(),
                 Command::Build(build) => build.execute().await,
                 Command::Run(run) => run.execute().await,
                 Command::Dev(dev) => dev.execute().await,

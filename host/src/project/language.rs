@@ -14,6 +14,16 @@ pub(crate) enum Language {
 impl Language {
     pub const ALL: [Self; 4] = [Self::Rust, Self::Go, Self::Python, Self::Js];
 
+    /// Its folder among the templates.
+    pub(super) fn folder(self) -> &'static str {
+        match self {
+            Self::Rust => "rust",
+            Self::Go => "go",
+            Self::Python => "python",
+            Self::Js => "js",
+        }
+    }
+
     /// The file that marks a folder as a project in it.
     pub fn marker(self) -> &'static str {
         match self {

@@ -1,14 +1,16 @@
 //! A plugin's source folder: making one from a template, and building it with its language's own tools.
 
 mod language;
+mod name;
 mod recipe;
+mod scaffold;
 mod sources;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub(crate) use self::language::Language;
+pub(crate) use self::{language::Language, name::Name, scaffold::scaffold};
 use crate::{
     devkit::write_if_changed,
     plugin::check_plugin_name,

@@ -9,7 +9,7 @@ use std::{
 use kubegraft::devkit::{Enclosure, Tool};
 use serde_json::{Value, json};
 
-use super::{Host, Module, log::Log};
+use super::{Host, Module};
 use crate::{Cluster, OrFail, command::compile_cache, component, kubegraft, unique};
 
 /// Something that a host can be pointed at: a [`Cluster`], a [`Proxy`](crate::Proxy), or the path of
@@ -133,8 +133,7 @@ impl HostBuilder {
                 command.arg(flag).arg(value);
             }
         }
-        let process = self.enclosure.spawn("host", &mut command).or_fail("start the host");
-        Host { log: Log::open(process.log_path()), process, enclosure: self.enclosure, user: self.user }
+        Host::spawn(command, self.enclosure, self.user)
     }
 
     fn named_file(self, flag: &str, name: &str, path: &Path) -> Self {

@@ -6,7 +6,10 @@ mod metrics;
 mod module;
 mod passes;
 
-use std::{path::Path, process::ExitStatus};
+use std::{
+    path::Path,
+    process::{Command, ExitStatus},
+};
 
 use kubegraft::devkit::{Enclosure, Process};
 use rustix::process::Signal;
@@ -17,7 +20,7 @@ pub use self::{
     metrics::Metrics,
     module::Module,
 };
-use crate::{Cluster, DEADLINE, OrFail, Request, cluster::direct_client, eventually, includes};
+use crate::{Cluster, DEADLINE, OrFail, Request, cluster::direct_client, eventually, includes, unique};
 
 /// How much of the log a failing test prints.
 const LOG_LINES_ON_FAILURE: usize = 200;
@@ -37,6 +40,16 @@ impl Host {
     /// Begins a host whose home cluster is `home`.
     pub fn on(home: &impl Endpoint) -> HostBuilder {
         HostBuilder::new(home)
+    }
+
+    /// Starts a host from a whole command line, such as `dev`'s. It should ask for a JSON log.
+    pub fn from_command(command: Command) -> Self {
+        Self::spawn(command, Enclosure::new("host").or_fail("make a folder for the host"), unique("host"))
+    }
+
+    fn spawn(mut command: Command, enclosure: Enclosure, user: String) -> Self {
+        let process = enclosure.spawn("host", &mut command).or_fail("start the host");
+        Self { log: log::Log::open(process.log_path()), process, enclosure, user }
     }
 
     /// Its process id.

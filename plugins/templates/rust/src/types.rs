@@ -11,13 +11,7 @@ pub struct Starter {
     pub status: StarterStatus,
 }
 
-custom_resource!(
-    Starter,
-    group = "example.com",
-    version = "v1",
-    plural = "starters",
-    scope = Namespaced
-);
+custom_resource!(Starter, group = "example.com", version = "v1", plural = "starters", scope = Namespaced);
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
