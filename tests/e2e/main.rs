@@ -2,12 +2,14 @@
 
 mod catapult;
 mod chart;
+mod compatibility;
 mod conformance;
 mod harness;
 mod host;
 mod inmemory_cluster;
 mod kubeflex_vcluster;
 mod listeners;
+mod manifest_reference;
 mod projects;
 mod registry;
 mod replicator;
