@@ -16,6 +16,7 @@ mod replicator;
 mod sdk;
 mod sdk_http;
 mod sdk_kit;
+mod sdk_units;
 mod serve;
 mod virtualcluster;
 mod widget;
