@@ -4,6 +4,7 @@ mod go;
 mod languages;
 mod node;
 mod registry;
+mod tutorial;
 
 use kubegraft_tests::Kind;
 
