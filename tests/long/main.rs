@@ -1,6 +1,7 @@
 //! The long suites, which `cargo xtask e2e` runs and `cargo test` does not.
 
 mod go;
+mod install;
 mod languages;
 mod node;
 mod registry;
