@@ -1,16 +1,14 @@
 //! The task runner: `cargo xtask <task>`.
 
 mod demo;
+mod lint;
 mod rootfs;
 
-use std::{
-    path::PathBuf,
-    process::{Command, ExitCode},
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use kubegraft::devkit::{self, Tool};
+use kubegraft::devkit;
 use kubegraft_tests::{components, workspace};
 
 /// Builds, checks and shows kubegraft. The tests are plain `cargo test`.
@@ -30,13 +28,16 @@ enum Task {
         #[arg(long)]
         keep: bool,
     },
-    /// Run the long suites: a real registry with cosign, and the chart on a real node (as root)
+    /// Run the long suites: each language, installing, the tutorial, a registry, and a real node (as root)
     E2e {
-        /// Run only the tests whose path contains this, such as registry or node
+        /// Run only the tests whose path contains this, such as languages::go or registry
         filter: Option<String>,
     },
-    /// Check formatting, and run Clippy and helm lint with warnings denied
-    Lint,
+    /// Check formatting, and run each language's linter with warnings denied
+    Lint {
+        /// Check only these
+        parts: Vec<lint::Part>,
+    },
     /// Lay out the files of the container image
     Rootfs {
         /// The folder to create
@@ -56,7 +57,7 @@ fn main() -> ExitCode {
             Task::Build => build().await,
             Task::Demo { keep } => demo::run(keep).await,
             Task::E2e { filter } => e2e(filter.as_deref()).await,
-            Task::Lint => lint().await,
+            Task::Lint { parts } => lint::run(&parts).await,
             Task::Rootfs { dir, host } => rootfs::lay_out(&dir, host).await,
         }
     });
@@ -90,23 +91,6 @@ async fn build_host() -> Result<PathBuf> {
 
 async fn e2e(filter: Option<&str>) -> Result<()> {
     cargo(&[&["test", "--test=long", "--"], filter.as_slice()].concat()).await.context("the long suites failed")
-}
-
-async fn lint() -> Result<()> {
-    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
-        let missing = || format!("{component} is not installed; run `rustup component add {component}`");
-        cargo(&[subcommand, "--version"]).await.with_context(missing)?;
-    }
-    cargo(&["fmt", "--all", "--check"]).await.context("the code is not formatted; run `cargo fmt`")?;
-    let mut helm = Command::new(Tool::Helm.locate().await?);
-    helm.args(["lint", "--strict", "deploy/chart"]);
-    workspace::run(helm).await.context("helm objects to the chart")?;
-    // Like `cargo test`, `--all-targets` leaves out the long suites. It also overrides `--test`.
-    for targets in ["--all-targets", "--test=long"] {
-        let clippy = ["clippy", "--workspace", targets, "--locked", "--", "--deny=warnings"];
-        cargo(&clippy).await.context("Clippy objects")?;
-    }
-    Ok(())
 }
 
 async fn cargo(args: &[&str]) -> Result<()> {
