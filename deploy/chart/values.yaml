@@ -13,7 +13,7 @@ fullnameOverride: ""
 
 # The plugins in the image. Each that is enabled gets its CRDs, a ServiceAccount, least RBAC and a
 # Plugin, as `kubegraft manifests` prints them. Each takes:
-#   config, configFrom, grants, limits, logLevel, suspend
+#   config, configFrom, grants, limits, logLevel, mode, record, rollout, suspend
 #             as in a Plugin's spec. A list under grants replaces the one that the plugin would get
 #   labels    for the Plugin
 #   crds      false if the cluster has them from elsewhere

@@ -24,6 +24,7 @@ pub mod cli;
 pub mod devkit;
 mod disk;
 pub mod interface;
+mod journal;
 mod model;
 mod operator;
 mod pace;

@@ -23,6 +23,8 @@ spec:
         - {name: Version, type: string, jsonPath: .status.active.version}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="UpToDate")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Rollout, type: string, priority: 1, jsonPath: .status.rollout.phase}
+        - {name: Percent, type: integer, priority: 1, jsonPath: .status.rollout.percent}
         - {name: Digest, type: string, priority: 1, jsonPath: .status.active.digest}
         - {name: Host, type: string, priority: 1, jsonPath: .status.host}
       schema:
@@ -221,6 +223,42 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 64
+                    writesPerSecond:
+                      description: To all clusters together. A write past it waits. Default is no limit.
+                      type: integer
+                      minimum: 1
+                      maximum: 100000
+                mode:
+                  description: In DryRun every write is a server-side dry run, and other effects are withheld. Default Live.
+                  type: string
+                  enum: [DryRun, Live]
+                rollout:
+                  description: How a new module or config takes over from the one that runs.
+                  type: object
+                  properties:
+                    steps:
+                      description: The percentages of keys that it gets in turn. Default is all of them at once.
+                      type: array
+                      maxItems: 16
+                      items: {type: integer, minimum: 1, maximum: 100}
+                      x-kubernetes-validations:
+                        - {rule: self.isSorted(), message: list the steps from the smallest to the largest}
+                    interval:
+                      description: The least that a step lasts, and how long it can still be rolled back at 100%. Default 5m.
+                      type: string
+                      pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                    rollback:
+                      description: Returns to the old revision if the new one fails where that does not. Default true.
+                      type: boolean
+                    toleratedFailures:
+                      description: On how many keys at once it may fail so without a rollback. Default 0.
+                      type: integer
+                      format: int32
+                      minimum: 0
+                record:
+                  description: Which reconciles leave a trace for `kubegraft why --save-trace`. Default is none.
+                  type: string
+                  enum: [Failures, All]
                 suspend:
                   description: Stops the plugin, once its calls in flight have ended.
                   type: boolean
@@ -252,6 +290,42 @@ spec:
                   properties:
                     generation: {type: integer, format: int64}
                     ref: {type: string}
+                rollout:
+                  description: The latest change of module or config.
+                  type: object
+                  properties:
+                    phase:
+                      description: "Canary: it has some keys. Observing: it has all, and can still be rolled back."
+                      type: string
+                      enum: [Canary, Observing, Complete, RolledBack]
+                    digest: {description: Of the new module., type: string}
+                    configHash: {description: Of its config and configFrom., type: string}
+                    version: {type: string}
+                    generation: {type: integer, format: int64}
+                    percent: {description: Its share of the keys., type: integer}
+                    reconciled: {description: The objects that it has got right under this leader., type: integer}
+                    since: {description: When this step or phase began., type: string, format: date-time}
+                    message: {description: "What it waits for, or why it was rolled back.", type: string}
+                    previous:
+                      description: What a rollback would return to.
+                      type: object
+                      properties:
+                        digest: {type: string}
+                        version: {type: string}
+                        generation: {type: integer, format: int64}
+                        spec:
+                          description: The spec that it came from.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                dryRun:
+                  description: In DryRun mode, as of each key's last reconcile.
+                  type: object
+                  properties:
+                    wouldWrite: {description: The keys for which it would change an object., type: integer}
+                    stopped: {description: The keys that it could not follow to the end., type: integer}
+                    examples:
+                      type: array
+                      items: {type: string}
                 finalizers:
                   description: Those that any revision has declared. `kubegraft release` takes them off.
                   type: array
@@ -278,3 +352,49 @@ spec:
                       message: {type: string}
                       observedGeneration: {type: integer, format: int64}
                       lastTransitionTime: {type: string, format: date-time}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: inquiries.kubegraft.io
+spec:
+  group: kubegraft.io
+  scope: Namespaced
+  names: {kind: Inquiry, listKind: InquiryList, plural: inquiries, singular: inquiry}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema:
+          description: How `kubegraft why` asks the leader about one object. It is deleted within minutes.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              type: object
+              required: [apiVersion, kind, name]
+              properties:
+                apiVersion: {type: string, maxLength: 317}
+                kind: {type: string, maxLength: 63}
+                namespace: {type: string, maxLength: 63}
+                name: {type: string, maxLength: 1024}
+                labels:
+                  description: The object's, which a watch's selector may hide from the host.
+                  type: object
+                  additionalProperties: {type: string, maxLength: 63}
+                plugin: {description: "The only Plugin to ask. Default: all.", type: string, maxLength: 63}
+                withTrace: {description: Asks for the latest trace too., type: boolean}
+            status:
+              type: object
+              properties:
+                answers:
+                  description: By Plugin, each from the replica that runs it.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true

@@ -12,7 +12,10 @@ rules:
     resources: [plugins]
     verbs: [get, list, watch]
   - apiGroups: [kubegraft.io]
-    resources: [plugins/status]
+    resources: [inquiries]
+    verbs: [list, watch, delete]
+  - apiGroups: [kubegraft.io]
+    resources: [plugins/status, inquiries/status]
     verbs: [patch]
   # Modules, config values, pull secrets and kubeconfigs.
   - apiGroups: [""]
@@ -44,3 +47,15 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name | quote }}
     namespace: {{ .Release.Namespace | quote }}
+---
+# For those who may run `kubegraft why`. It is bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "kubegraft.metadata" (dict "root" . "suffix" "-why") }}
+rules:
+  - apiGroups: [kubegraft.io]
+    resources: [plugins]
+    verbs: [list]
+  - apiGroups: [kubegraft.io]
+    resources: [inquiries]
+    verbs: [create, get, delete]

@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::model::Kind;
 
 /// A Status from the API server, or the host's own refusal in the same terms.
-#[derive(Clone, Debug, Default, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, thiserror::Error)]
 #[serde(default)]
 #[error("{message}")]
 pub(crate) struct Error {

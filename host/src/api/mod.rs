@@ -1,5 +1,6 @@
 //! Talks to an API server, in bytes: requests, discovery and credentials.
 
+mod aliases;
 mod client;
 mod discovery;
 mod error;

@@ -12,11 +12,11 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{Call, clip};
+use super::Call;
 use crate::{
     api::{Client, Error, PatchType, Request, Resource},
     interface::Verb,
-    model::Kind,
+    model::{Kind, Severity, clip},
     pace::{Allowance, Rate},
     telemetry::PluginLog,
 };
@@ -30,12 +30,6 @@ const MAX_SERIES: usize = 4096;
 /// The API server's limits.
 const MAX_REASON_BYTES: usize = 128;
 const MAX_NOTE_BYTES: usize = 1024;
-
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq, Serialize)]
-pub(crate) enum Severity {
-    Normal,
-    Warning,
-}
 
 /// What makes two Events the same.
 #[derive(Clone, Eq, Hash, PartialEq)]

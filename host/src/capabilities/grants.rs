@@ -32,6 +32,8 @@ pub struct Grants {
     pub(crate) confinement: Confinement,
     /// Default: whatever the manifest asks for.
     pub(crate) limits: Option<LimitGrants>,
+    /// Whether every call is a rehearsal, which changes nothing.
+    pub(crate) is_dry_run: bool,
 }
 
 /// A ServiceAccount that the host impersonates.
@@ -92,6 +94,12 @@ impl Grants {
             let fix = self.fix(&format!("--cluster {name}=KUBECONFIG"), "clusters");
             bail!("it needs the cluster {name:?}, which is not granted; {fix}");
         }
+        let mut fitted = self.clone();
+        fitted.clusters.retain(|name, _| requested.clusters.contains(name));
+        // What the other grants allow is withheld from a dry run anyway.
+        if self.is_dry_run {
+            return Ok(fitted);
+        }
         if let Some(origin) =
             requested.network.iter().find(|origin| !self.network.iter().any(|grant| grant.may_reach(origin)))
         {
@@ -108,9 +116,6 @@ impl Grants {
             bail!("it needs the chart repository {repo}, which is not granted; {fix}");
         }
         Permit::new(requested.listen, self).check().map_err(|problem| anyhow!(problem))?;
-
-        let mut fitted = self.clone();
-        fitted.clusters.retain(|name, _| requested.clusters.contains(name));
         if !requested.charts.is_empty() {
             fitted.helm = Some(charts::find_helm(self.helm.as_deref()).await?);
         }

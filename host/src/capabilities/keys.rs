@@ -17,7 +17,7 @@ static WORKERS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| {
 
 impl Call {
     /// A private key as PKCS#8 DER.
-    pub async fn generate_rsa(&mut self, bits: u32) -> Result<Vec<u8>, Error> {
+    pub(super) async fn generate_rsa(&mut self, bits: u32) -> Result<Vec<u8>, Error> {
         self.context()?;
         if !matches!(bits, 2048 | 3072 | 4096) {
             return Err(Error::bad_request(format_args!("an RSA key has 2048, 3072 or 4096 bits, not {bits}")));

@@ -1,11 +1,15 @@
 //! The limits that an operator sets, and how they meet those that a manifest asks for.
 
-use std::fmt::Display;
+use std::{fmt::Display, num::NonZeroU32, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
 
-use crate::interface::{Limits, Manifest, Size, Span};
+use crate::{
+    interface::{Limits, Manifest, Size, Span},
+    pace::Rate,
+};
 
 const DEFAULT_WORKERS: usize = 4;
 
@@ -23,6 +27,8 @@ pub(crate) struct LimitGrants {
     timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     workers: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    writes_per_second: Option<NonZeroU32>,
 }
 
 impl LimitGrants {
@@ -36,6 +42,7 @@ impl LimitGrants {
             cpu_time: Some(limits.cpu_time),
             timeout: Some(limits.timeout),
             workers: workers.filter(|workers| *workers > DEFAULT_WORKERS),
+            writes_per_second: None,
         }
     }
 
@@ -50,6 +57,21 @@ impl LimitGrants {
             settle("workers", &mut controller.workers, self.workers, DEFAULT_WORKERS)?;
         }
         manifest.check().context("spec.limits is out of range")
+    }
+}
+
+impl super::Context {
+    /// Waits until `writesPerSecond` allows another. A second's worth may go at once.
+    pub(super) async fn pace_write(&self) {
+        let Some(limit) = self.grants.limits.as_ref().and_then(|limits| limits.writes_per_second) else { return };
+        let rate = Rate { burst: limit.get(), interval: Duration::from_secs(1) / limit.get() };
+        let due = {
+            let (mut allowance, now) = (self.belongings.write_allowance.lock(), Instant::now());
+            let due = allowance.next(rate, now);
+            allowance.spend(rate, now);
+            due
+        };
+        sleep_until(due).await;
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tracing::Level;
 
+use crate::model::clip;
+
 const MAX_LINES_PER_CALL: usize = 1000;
 const MAX_TEXT_BYTES: usize = 8 << 10;
 const MAX_FIELDS: usize = 32;
@@ -18,14 +20,19 @@ pub(crate) struct Log(Arc<Mutex<Tally>>);
 
 #[derive(Default)]
 struct Tally {
+    is_muted: bool,
     lines: usize,
     last_error: Option<String>,
 }
 
 impl Log {
-    /// Becomes a clone of `earlier`, whose count starts again.
+    pub fn muted() -> Self {
+        Self(Arc::new(Mutex::new(Tally { is_muted: true, ..Tally::default() })))
+    }
+
+    /// Becomes a clone of `earlier`, which takes on its count.
     pub fn continue_in(&mut self, earlier: &Self) {
-        *earlier.0.lock() = Tally::default();
+        *earlier.0.lock() = std::mem::take(&mut self.0.lock());
         self.clone_from(earlier);
     }
 
@@ -41,6 +48,9 @@ impl Log {
         let earlier = {
             let mut tally = self.0.lock();
             tally.last_error = (level == Level::ERROR).then(|| clip(message, MAX_FIELD_BYTES));
+            if tally.is_muted {
+                return;
+            }
             tally.lines += 1;
             tally.lines - 1
         };
@@ -67,19 +77,5 @@ impl Log {
 
     pub fn warn(&self, message: &str) {
         self.write(Level::WARN, message, &[]);
-    }
-}
-
-/// At most `limit` bytes of `text`, ending in an ellipsis if there was more.
-pub(crate) fn clip(text: &str, limit: usize) -> String {
-    if text.len() <= limit { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(limit - 3)]) }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn clipping_keeps_characters_whole() {
-        assert_eq!(super::clip("ééé", 6), "ééé");
-        assert_eq!(super::clip("éééé", 6), "é...");
     }
 }

@@ -2,6 +2,7 @@
 
 mod charts;
 mod events;
+mod exchange;
 mod grants;
 mod keys;
 mod kube;
@@ -9,20 +10,23 @@ mod limits;
 pub(crate) mod listen;
 mod log;
 mod network;
+mod rehearsal;
 mod rights;
 mod state;
 
 use std::sync::Arc;
 
-pub(crate) use events::{Recorder, Report, Severity};
+pub(crate) use events::{Recorder, Report};
 pub use grants::Grants;
 pub(crate) use grants::{Account, Confinement};
-pub use kube::Cluster;
+use kube::Cluster;
 pub(crate) use limits::LimitGrants;
 pub use listen::ListenGrant;
-pub(crate) use log::{Log, clip};
+pub(crate) use log::Log;
 pub use network::NetworkGrant;
-pub(crate) use network::{HttpError, Timeouts};
+pub(crate) use network::{MAX_HTTP_BODY, Timeouts};
+use parking_lot::Mutex;
+use rehearsal::Rehearsal;
 pub(crate) use rights::{Catalog, Listing, Right};
 pub(crate) use state::State;
 use tokio::time::Instant;
@@ -31,6 +35,9 @@ use crate::{
     api::{self, Client},
     cache::{Watch, Writes},
     interface::Manifest,
+    journal::{Blob, Change, Journal, Record, Subject},
+    model::clip,
+    pace::Allowance,
     queue::MAX_CHANGES,
     route::Tracker,
     telemetry::{DeclaredMetric, PluginLog},
@@ -43,6 +50,8 @@ pub(crate) struct Belongings {
     pub writes: Writes,
     pub recorder: Recorder,
     lookups: network::Lookups,
+    /// What all revisions have used of `limits.writesPerSecond`.
+    write_allowance: Mutex<Allowance>,
 }
 
 impl Belongings {
@@ -54,6 +63,7 @@ impl Belongings {
             writes: Writes::default(),
             recorder: Recorder::start(plugin, log),
             lookups: Default::default(),
+            write_allowance: Mutex::new(Allowance(Instant::now())),
         }
     }
 }
@@ -61,7 +71,7 @@ impl Belongings {
 /// What the calls of one revision can reach.
 pub(crate) struct Context {
     pub plugin: String,
-    pub config: Vec<u8>,
+    pub config: Blob,
     pub namespace: String,
     pub manifest: Manifest,
     pub home: Client,
@@ -82,15 +92,22 @@ pub(crate) enum Purpose {
     Start,
     Route,
     Request,
-    Reconcile(Tracker),
+    /// With a tracker, a change to what it reads wakes the key.
+    Reconcile(Option<Tracker>),
 }
 
 /// The host's side of one call into a plugin.
 #[derive(Default)]
 pub(crate) struct Call {
     pub log: Log,
-    /// None for `info` and `describe`.
+    pub journal: Journal,
+    /// None for `info`, `describe` and a replay.
     scope: Option<(Arc<Context>, Purpose)>,
+    replayed: Option<Box<Subject>>,
+    /// None if what it does is for real.
+    rehearsal: Option<Rehearsal>,
+    /// The clusters that it has connected to.
+    connected: Vec<Cluster>,
     /// When its wall time is up, at the earliest.
     deadline: Option<Instant>,
     /// The change ids of the writes made so far.
@@ -99,6 +116,15 @@ pub(crate) struct Call {
     connects: Quota,
     keys: Quota,
     open_requests: network::OpenRequests,
+}
+
+/// What a call leaves behind.
+pub(crate) struct Finished {
+    pub record: Record,
+    /// The change ids of its writes.
+    pub written: Vec<u64>,
+    /// What a rehearsal would have changed.
+    pub pretended: Vec<Change>,
 }
 
 /// Counts one call's uses of something costly.
@@ -124,22 +150,50 @@ impl Call {
 
     pub fn new(context: Arc<Context>, purpose: Purpose) -> Self {
         let deadline = Some(Instant::now() + context.manifest.limits.timeout.0);
-        Self { scope: Some((context, purpose)), deadline, ..Self::powerless() }
+        let rehearsal = context.grants.is_dry_run.then(Rehearsal::default);
+        Self { scope: Some((context, purpose)), deadline, rehearsal, ..Self::powerless() }
     }
 
-    /// Ends the call, and returns the change ids of its writes.
-    pub fn finish(self, succeeded: bool) -> Vec<u64> {
-        if let Some((_, Purpose::Reconcile(tracker))) = self.scope
+    /// A call that reaches nothing, as the journal has every answer.
+    pub fn replaying(subject: Subject, journal: Journal) -> Self {
+        Self { replayed: Some(Box::new(subject)), journal, ..Self::powerless() }
+    }
+
+    pub fn recorded_in(self, journal: Journal) -> Self {
+        Self { journal, ..self }
+    }
+
+    /// The same call, which changes nothing and logs nothing.
+    pub fn rehearsed(self) -> Self {
+        Self { rehearsal: Some(Rehearsal::default()), log: Log::muted(), ..self }
+    }
+
+    pub fn finish(self, succeeded: bool) -> Finished {
+        if let Some((_, Purpose::Reconcile(Some(tracker)))) = self.scope
             && succeeded
         {
             tracker.succeeded();
         }
-        self.changes
+        let pretended = self.rehearsal.map(|rehearsal| rehearsal.changes).unwrap_or_default();
+        Finished { record: self.journal.close(), written: self.changes, pretended }
+    }
+
+    /// The config and the namespace that `describe` was given.
+    pub fn settings(&self) -> Result<(&[u8], &str), api::Error> {
+        match &self.replayed {
+            Some(subject) => Ok((&subject.config, &subject.namespace)),
+            None => self.context().map(|context| (&*context.config, &*context.namespace)),
+        }
+    }
+
+    /// Whether it is for real, and not recorded to be run again.
+    pub fn is_ordinary(&self) -> bool {
+        self.rehearsal.is_none() && self.journal.chance().is_none()
     }
 
     /// Whether it may have left a connection open, which must not outlast it.
     pub fn holds_connections(&self) -> bool {
-        self.connects.0 > 0 || self.open_requests.are_any()
+        !self.connected.is_empty() || self.open_requests.are_any()
     }
 
     pub fn context(&self) -> Result<&Arc<Context>, api::Error> {
@@ -162,6 +216,9 @@ impl Call {
 
     /// A wrong measurement is logged and dropped: it is no reason to fail a reconcile.
     pub fn measure(&self, name: &str, labels: &[(String, String)], value: f64) -> Result<(), api::Error> {
+        if self.replayed.is_some() || self.rehearsal.is_some() {
+            return Ok(());
+        }
         let measured = match self.context()?.metrics.iter().find(|declared| declared.metric.name == name) {
             Some(declared) => declared.measure(labels, value),
             None => Err(anyhow::anyhow!("add it to `metrics` in the manifest")),

@@ -3,25 +3,26 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound,
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{api::Error, interface::Size};
+use crate::{api::Error, interface::Size, journal::Blob};
 
 /// Charged for each entry, so that empty ones are not free.
 const ENTRY_OVERHEAD: usize = 96;
 
 /// A key and its value, where `None` means absent.
-type Entry = (String, Option<Vec<u8>>);
+type Entry = (String, Option<Blob>);
 
 #[derive(Default)]
 pub(crate) struct State(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {
-    values: BTreeMap<String, Box<[u8]>>,
+    values: BTreeMap<String, Arc<[u8]>>,
     bytes: usize,
     /// The keys that something waits on. Dropping a sender wakes its receivers.
     awaited: HashMap<String, watch::Sender<()>>,
@@ -45,8 +46,8 @@ impl Entries {
         self.under(prefix).map(|(key, _)| key.clone()).collect()
     }
 
-    fn set(&mut self, key: String, value: Option<Vec<u8>>) {
-        self.bytes = self.bytes - cost(&key, self.get(&key)) + cost(&key, value.as_deref());
+    fn set(&mut self, key: String, value: Option<&[u8]>) {
+        self.bytes = self.bytes - cost(&key, self.get(&key)) + cost(&key, value);
         self.awaited.remove(&key);
         match value {
             Some(value) => self.values.insert(key, value.into()),
@@ -56,6 +57,12 @@ impl Entries {
 }
 
 impl State {
+    /// One that starts out alike, and shares the values' memory.
+    pub fn copy(&self) -> Self {
+        let entries = self.0.lock();
+        Self(Mutex::new(Entries { values: entries.values.clone(), bytes: entries.bytes, awaited: HashMap::new() }))
+    }
+
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
         self.0.lock().get(key).map(<[u8]>::to_vec)
     }
@@ -75,22 +82,22 @@ impl State {
 
     /// Makes all changes or none. Shrinking is always allowed, so that a revision with a lower limit
     /// can get back under it.
-    pub fn commit(&self, expected: &[Entry], changes: Vec<Entry>, limit: Size) -> Result<bool, Error> {
+    pub fn commit(&self, expected: &[Entry], changes: &[Entry], limit: Size) -> Result<bool, Error> {
         // Of two changes to one key, the later stands.
-        let changes: HashMap<_, _> = changes.into_iter().collect();
+        let changes: HashMap<_, _> = changes.iter().map(|(key, value)| (key, value.as_deref())).collect();
         let mut entries = self.0.lock();
         if expected.iter().any(|(key, value)| entries.get(key) != value.as_deref()) {
             return Ok(false);
         }
         let bytes = changes
             .iter()
-            .fold(entries.bytes, |bytes, (key, new)| bytes - cost(key, entries.get(key)) + cost(key, new.as_deref()));
+            .fold(entries.bytes, |bytes, (key, new)| bytes - cost(key, entries.get(key)) + cost(key, *new));
         if bytes > entries.bytes && bytes as u64 > limit.0 {
             let message =
                 format_args!("the plugin's state would pass its limit of {limit}; delete some, or raise limits.state");
             return Err(Error::new(507, "InsufficientStorage", message));
         }
-        changes.into_iter().for_each(|(key, value)| entries.set(key, value));
+        changes.into_iter().for_each(|(key, value)| entries.set(key.clone(), value));
         Ok(true)
     }
 
@@ -145,14 +152,18 @@ mod tests {
     use super::*;
 
     fn entry(key: &str, value: &str) -> Entry {
-        (key.into(), Some(value.into()))
+        (key.into(), Some(Vec::from(value).into()))
     }
 
     #[test]
     fn a_swap_needs_the_current_value_and_room() {
         let state = State::default();
         let swap = |key: &str, old: Option<&[u8]>, new: &[u8], limit| {
-            state.commit(&[(key.into(), old.map(Vec::from))], vec![(key.into(), Some(new.into()))], Size(limit))
+            state.commit(
+                &[(key.into(), old.map(|old| Vec::from(old).into()))],
+                &[(key.into(), Some(Vec::from(new).into()))],
+                Size(limit),
+            )
         };
         assert!(swap("a/1", None, b"one", 300).unwrap());
         assert!(!swap("a/1", None, b"two", 300).unwrap());
@@ -169,10 +180,10 @@ mod tests {
     #[test]
     fn a_commit_makes_all_its_changes_or_none() {
         let (state, limit) = (State::default(), Size(200));
-        assert!(state.commit(&[], vec![entry("a", "0"), entry("a", "1"), entry("b", "2")], limit).unwrap());
-        assert!(!state.commit(&[entry("a", "1"), entry("b", "0")], vec![entry("a", "3")], limit).unwrap());
-        assert_eq!(state.commit(&[], vec![entry("a", "3"), entry("c", "4")], limit).unwrap_err().code, 507);
-        assert!(state.commit(&[entry("b", "2")], vec![entry("c", "4"), ("b".into(), None)], limit).unwrap());
+        assert!(state.commit(&[], &[entry("a", "0"), entry("a", "1"), entry("b", "2")], limit).unwrap());
+        assert!(!state.commit(&[entry("a", "1"), entry("b", "0")], &[entry("a", "3")], limit).unwrap());
+        assert_eq!(state.commit(&[], &[entry("a", "3"), entry("c", "4")], limit).unwrap_err().code, 507);
+        assert!(state.commit(&[entry("b", "2")], &[entry("c", "4"), ("b".into(), None)], limit).unwrap());
         assert_eq!(state.scan("", Size(4)).unwrap(), [("a".into(), b"1".into()), ("c".into(), b"4".into())]);
         assert_eq!(state.scan("", Size(3)).unwrap_err().code, 413);
     }
@@ -180,7 +191,7 @@ mod tests {
     #[test]
     fn a_wait_ends_only_on_another_value_and_leaves_nothing_behind() {
         let state = State::default();
-        let set = |key, value| state.commit(&[], vec![entry(key, value)], Size(1000)).unwrap();
+        let set = |key, value| state.commit(&[], &[entry(key, value)], Size(1000)).unwrap();
         set("a", "1");
         assert!(state.differs("a", None).now_or_never().is_some());
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
 
 use super::{
-    SandboxFlags,
+    Output, SandboxFlags,
     module::{Named, RegistryFlags, load},
     print, prompt,
 };
@@ -31,12 +31,6 @@ pub(super) struct Inspect {
     sandbox: SandboxFlags,
     #[command(flatten)]
     registry: RegistryFlags,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 impl Inspect {

@@ -3,6 +3,7 @@
 mod build;
 mod completions;
 mod dev;
+mod diff;
 mod inspect;
 mod manifests;
 mod module;
@@ -11,9 +12,11 @@ mod process;
 mod prompt;
 mod push;
 mod release;
+mod replay;
 mod run;
 mod serve;
 mod status;
+mod why;
 
 use std::{
     io::{ErrorKind, Write},
@@ -21,7 +24,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
     api::Client,
@@ -52,16 +55,22 @@ enum Command {
     Dev(dev::Dev),
     /// Show what a plugin watches and asks for
     Inspect(inspect::Inspect),
+    /// Show how two versions of a plugin would differ on the live objects, and change nothing
+    Diff(diff::Diff),
     /// Upload a plugin to an OCI registry
     Push(push::Push),
     /// Print a plugin's CRDs, account, RBAC, module and Plugin, to review and apply
     Manifests(manifests::Manifests),
-    /// Print the Plugin CRD
+    /// Print the CRDs of Plugin and Inquiry
     Crd,
     /// Run the Plugin objects of a namespace, as the Deployment does
     Serve(serve::Serve),
     /// Show what each Plugin is doing, and what holds it up
     Status(status::Status),
+    /// Show what the plugins did about an object, or what keeps them from it
+    Why(why::Why),
+    /// Run a recorded reconcile again without a cluster, and show where it diverges
+    Replay(replay::Replay),
     /// Take a Plugin's finalizers off all objects, without its clean-up
     Release(release::Release),
     /// Print the script that makes a shell complete these commands
@@ -84,11 +93,14 @@ pub fn main() -> ExitCode {
                 Command::Run(run) => run.execute().await,
                 Command::Dev(dev) => dev.execute().await,
                 Command::Inspect(inspect) => inspect.execute().await,
+                Command::Diff(diff) => exit_like_diff(diff.execute().await),
                 Command::Push(push) => push.execute().await,
                 Command::Manifests(manifests) => manifests.execute().await,
-                Command::Crd => Ok(print(crate::operator::CRD)?),
+                Command::Crd => Ok(print(crate::operator::CRDS)?),
                 Command::Serve(serve) => serve.execute().await,
                 Command::Status(status) => status.execute().await,
+                Command::Why(why) => why.execute().await,
+                Command::Replay(replay) => exit_like_diff(replay.execute().await),
                 Command::Release(release) => release.execute().await,
                 Command::Completions(completions) => completions.execute(),
             }
@@ -101,12 +113,36 @@ pub fn main() -> ExitCode {
     if let Some(Exit(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
+    report(&error);
+    ExitCode::FAILURE
+}
+
+fn report(error: &anyhow::Error) {
     if tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{error:#}");
     } else {
         eprintln!("error: {}", printable(&format!("{error:#}")));
     }
-    ExitCode::FAILURE
+}
+
+/// 0 for no difference, 1 for some, and 2 for an error.
+fn exit_like_diff(differs: anyhow::Result<bool>) -> anyhow::Result<()> {
+    match differs.inspect_err(report) {
+        Ok(false) => Ok(()),
+        Ok(true) => Err(Exit(1).into()),
+        Err(_) => Err(Exit(2).into()),
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+/// Lines that may hold a stranger's text, each kept to one line that can't drive a terminal.
+fn printable_lines(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|line| format!("{}\n", printable(&line))).collect()
 }
 
 /// A reader that stops early, as `head` does, is no error.
@@ -147,6 +183,10 @@ impl SandboxFlags {
     }
 
     fn start(&self, max_calls: u32) -> anyhow::Result<Sandbox> {
-        Sandbox::new(SandboxOptions { cache_dir: self.cache_dir(), max_calls })
+        Sandbox::new(self.options(max_calls))
+    }
+
+    fn options(&self, max_calls: u32) -> SandboxOptions {
+        SandboxOptions { cache_dir: self.cache_dir(), max_calls, ..SandboxOptions::default() }
     }
 }

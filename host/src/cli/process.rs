@@ -1,6 +1,6 @@
 //! What every long-running command sets up: logs, the host, its endpoints and its signals.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Args, builder::TypedValueParser};
@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::SandboxFlags;
 use crate::{
     api::Client,
-    interface::Span,
-    plugin::Host,
-    sandbox::SandboxOptions,
+    interface::{Size, Span},
+    plugin::{DEFAULT_HISTORY, Host, Recorded, Records, TraceFolder},
+    sandbox::{Sandbox, SandboxOptions},
     telemetry::{self, LogFormat, Readiness},
 };
 
@@ -45,6 +45,18 @@ pub(super) struct ProcessFlags {
     /// How long calls in flight have to finish after SIGINT or SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s")]
     shutdown_timeout: Span,
+    /// How much memory to keep of past reconciles, for `kubegraft why`
+    #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_HISTORY)]
+    history_size: Size,
+    /// Save each object's last failed reconcile in this folder, for `kubegraft replay`
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Save its last successful one too
+    #[arg(long, requires = "record")]
+    record_all: bool,
+    /// Leave Secret data and credentials in what is saved
+    #[arg(long, requires = "record")]
+    record_secrets: bool,
 }
 
 /// Where a command serves metrics and probes unless its flags say otherwise, and when it is ready.
@@ -85,7 +97,9 @@ impl ProcessFlags {
     pub async fn host(&self, home: Client, endpoints: Endpoints) -> Result<Host> {
         let version = home.version().await?;
         tracing::info!(server = home.server(), version, "connected");
-        let host = Host::new(home, self.sandbox.start(self.max_calls)?);
+        let records = Records::new(self.history_size, self.trace_folder()?);
+        let options = SandboxOptions { keep_modules_in: self.record.clone(), ..self.sandbox.options(self.max_calls) };
+        let host = Host::keeping(home, Sandbox::new(options)?, records);
         let metrics = self.metrics_bind_address.as_deref().unwrap_or(endpoints.metrics);
         if let Some(listener) = listen(metrics, "--metrics-bind-address").await? {
             tracing::info!(address = %listener.local_addr()?, "serving metrics");
@@ -97,6 +111,15 @@ impl ProcessFlags {
             tokio::spawn(telemetry::serve_probes(listener, endpoints.ready));
         }
         Ok(host)
+    }
+
+    fn trace_folder(&self) -> Result<Option<TraceFolder>> {
+        let Some(path) = &self.record else { return Ok(None) };
+        let which = if self.record_all { Recorded::All } else { Recorded::Failures };
+        let folder = TraceFolder::create(path, which, self.record_secrets);
+        folder
+            .map(Some)
+            .with_context(|| format!("cannot record in {}; give --record a folder to write in", path.display()))
     }
 
     pub fn grace(&self) -> Duration {

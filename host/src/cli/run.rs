@@ -64,12 +64,8 @@ pub(super) struct PluginFlags {
     /// A config in YAML or JSON: FILE for all plugins, or NAME=FILE for one. A change to it is swapped in
     #[arg(long, value_name = "[NAME=]FILE")]
     config: Vec<String>,
-    /// Grant another cluster to the plugins that request it by this name
-    #[arg(long, value_name = "NAME=KUBECONFIG", value_parser = named_file)]
-    cluster: Vec<(String, PathBuf)>,
-    /// Grant an origin, such as https://*.example.com, or addresses, such as 203.0.113.0/24:6443
-    #[arg(long, value_name = "URL|CIDR[:PORT]")]
-    allow_network: Vec<NetworkGrant>,
+    #[command(flatten)]
+    reach: ReachFlags,
     /// Grant ports to listen on, and the address that they are bound to, such as 127.0.0.1:20000-24000
     #[arg(long, value_name = "ADDR:MIN-MAX")]
     allow_listen: Vec<ListenGrant>,
@@ -81,21 +77,20 @@ pub(super) struct PluginFlags {
     helm: Option<PathBuf>,
 }
 
-pub(super) fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    let parts = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
-    parts.map(|(name, file)| (name.to_owned(), file.into())).ok_or("write NAME=FILE")
+/// The grants that let a plugin read from elsewhere than the home cluster.
+#[derive(Args)]
+pub(super) struct ReachFlags {
+    /// Grant another cluster to the plugins that request it by this name
+    #[arg(long, value_name = "NAME=KUBECONFIG", value_parser = named_file)]
+    cluster: Vec<(String, PathBuf)>,
+    /// Grant an origin, such as https://*.example.com, or addresses, such as 203.0.113.0/24:6443
+    #[arg(long, value_name = "URL|CIDR[:PORT]")]
+    allow_network: Vec<NetworkGrant>,
 }
 
-impl PluginFlags {
-    pub async fn resolve(&self, files: Vec<PathBuf>) -> Result<LocalPlugins> {
-        let configs = self.config_files(&files)?;
-        let mut grants = Grants {
-            network: self.allow_network.clone(),
-            listen: self.allow_listen.clone(),
-            charts: self.allow_chart.clone(),
-            helm: self.helm.clone(),
-            ..Grants::default()
-        };
+impl ReachFlags {
+    pub async fn grants(&self) -> Result<Grants> {
+        let mut grants = Grants { network: self.allow_network.clone(), ..Grants::default() };
         for (name, kubeconfig) in &self.cluster {
             let client =
                 Client::from_kubeconfig(Some(kubeconfig), None).await.with_context(|| format!("--cluster {name}"))?;
@@ -104,6 +99,20 @@ impl PluginFlags {
                 "--cluster {name} is given twice; keep one"
             );
         }
+        Ok(grants)
+    }
+}
+
+pub(super) fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let parts = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
+    parts.map(|(name, file)| (name.to_owned(), file.into())).ok_or("write NAME=FILE")
+}
+
+impl PluginFlags {
+    pub async fn resolve(&self, files: Vec<PathBuf>) -> Result<LocalPlugins> {
+        let configs = self.config_files(&files)?;
+        let (listen, charts, helm) = (self.allow_listen.clone(), self.allow_chart.clone(), self.helm.clone());
+        let grants = Grants { listen, charts, helm, ..self.reach.grants().await? };
         Ok(LocalPlugins::new(files, configs, grants))
     }
 

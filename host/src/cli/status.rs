@@ -1,14 +1,13 @@
 //! `kubegraft status`.
 
 use anyhow::{Result, bail};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
 
-use super::{ClusterFlags, HOST_NAMESPACE, print};
+use super::{ClusterFlags, HOST_NAMESPACE, Output, print, printable_lines};
 use crate::{
     interface::document,
     operator::{ConditionType, PluginObject},
-    telemetry::printable,
 };
 
 #[derive(Args)]
@@ -23,12 +22,6 @@ pub(super) struct Status {
     output: Output,
     #[command(flatten)]
     cluster: ClusterFlags,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 impl Status {
@@ -48,8 +41,7 @@ impl Status {
                 let mut sections = vec![table(&plugins), plugins.iter().flat_map(problems).collect()];
                 sections.extend(self.plugin.as_ref().map(|_| details(&plugins[0])));
                 sections.retain(|lines| !lines.is_empty());
-                let section = |lines: &Vec<String>| lines.iter().map(|line| format!("{}\n", printable(line))).collect();
-                sections.iter().map(section).collect::<Vec<String>>().join("\n")
+                sections.into_iter().map(printable_lines).collect::<Vec<_>>().join("\n")
             }
         };
         Ok(print(&text)?)
@@ -84,7 +76,7 @@ fn table(plugins: &[PluginObject]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn problems(PluginObject { name, generation, status, .. }: &PluginObject) -> Vec<String> {
+pub(super) fn problems(PluginObject { name, generation, status, .. }: &PluginObject) -> Vec<String> {
     let mut lines = Vec::new();
     if status.conditions.iter().all(|condition| condition.observed_generation != *generation) {
         lines.push(format!("{name}: no host has seen its spec; check that one runs, and that its --selector matches"));
@@ -112,6 +104,21 @@ fn details(PluginObject { spec, status, .. }: &PluginObject) -> Vec<String> {
         status.active.as_ref().map(|it| format!("Module:     {}, since generation {}", it.digest, it.generation)),
     );
     lines.extend(spec.namespaces.clone().map(|all| format!("Namespaces: {}", Vec::from_iter(all).join(", "))));
+    lines.extend(status.rollout.as_ref().map(|it| {
+        let progress = format!("{}% of the keys, {} reconciled", it.percent, it.reconciled);
+        let line = format!(
+            "Rollout:    version {}, {:?} since {}, {progress}: {}",
+            it.version, it.phase, it.since, it.message
+        );
+        line.trim_end_matches([':', ' ']).to_owned()
+    }));
+    if let Some(dry_run) = &status.dry_run {
+        lines.push(format!(
+            "Dry run:    would write for {} objects, and stopped for {}",
+            dry_run.would_write, dry_run.stopped
+        ));
+        lines.extend(dry_run.examples.iter().map(|example| format!("            {example}")));
+    }
     lines.extend(status.finalizers.iter().map(|site| format!("Finalizer:  {site}")));
     lines
 }

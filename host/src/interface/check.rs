@@ -74,7 +74,7 @@ impl Manifest {
         if let Some(listen) = self.capabilities.listen {
             listen.ports.check().map_err(|problem| anyhow!("capabilities.listen: {problem}"))?;
         }
-        check_limits(&self.limits).context("limits")
+        self.limits.check().context("limits")
     }
 
     fn check_controller(&self, controller: &Controller) -> Result<()> {
@@ -158,14 +158,16 @@ fn check_metric(metric: &Metric) -> Result<()> {
     Ok(())
 }
 
-fn check_limits(limits: &Limits) -> Result<()> {
-    for (name, size) in [("memory", limits.memory), ("state", limits.state)] {
-        ensure!(size <= LARGEST_SIZE, "{name} must be at most {LARGEST_SIZE}");
+impl Limits {
+    pub(crate) fn check(&self) -> Result<()> {
+        for (name, size) in [("memory", self.memory), ("state", self.state)] {
+            ensure!(size <= LARGEST_SIZE, "{name} must be at most {LARGEST_SIZE}");
+        }
+        for (name, span) in [("cpuTime", self.cpu_time), ("timeout", self.timeout)] {
+            ensure!(!span.0.is_zero() && span <= LONGEST_SPAN, "{name} must be above zero and at most {LONGEST_SPAN}");
+        }
+        Ok(())
     }
-    for (name, span) in [("cpuTime", limits.cpu_time), ("timeout", limits.timeout)] {
-        ensure!(!span.0.is_zero() && span <= LONGEST_SPAN, "{name} must be above zero and at most {LONGEST_SPAN}");
-    }
-    Ok(())
 }
 
 fn each<T>(field: &str, items: &[T], check: impl Fn(&T) -> Result<()>) -> Result<()> {

@@ -46,14 +46,19 @@ fn in_json_terms(problem: &str) -> String {
 
 /// The end of a sentence about an unknown name: the nearest known one, or else all of them.
 pub(crate) fn suggest(unknown: &str, known: &[&str]) -> String {
-    let distance = |name: &str| strsim::damerau_levenshtein(&unknown.to_lowercase(), &name.to_lowercase());
-    let nearest = known.iter().filter(|name| name.len().abs_diff(unknown.len()) <= 4).min_by_key(|name| distance(name));
-    let misspelt = nearest.filter(|name| distance(name) <= name.len().div_ceil(3));
-    match misspelt.copied().or_else(|| only_overlapping(unknown, known)) {
+    match nearest(unknown, known) {
         Some(name) => format!(": did you mean `{name}`?"),
         None if known.is_empty() => ": none is expected here, so remove it".to_owned(),
         None => format!(": use one of `{}`", known.join("`, `")),
     }
+}
+
+/// The known name that was most likely meant, if any is close.
+pub(crate) fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
+    let distance = |name: &str| strsim::damerau_levenshtein(&unknown.to_lowercase(), &name.to_lowercase());
+    let nearest = known.iter().filter(|name| name.len().abs_diff(unknown.len()) <= 4).min_by_key(|name| distance(name));
+    let misspelt = nearest.filter(|name| distance(name) <= name.len().div_ceil(3));
+    misspelt.copied().or_else(|| only_overlapping(unknown, known))
 }
 
 /// The one known name of which `unknown` is a longer or a shorter form, as `resyncPeriod` is of `resync`.

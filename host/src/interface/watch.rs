@@ -119,3 +119,14 @@ pub enum Filter {
         filters: Vec<Filter>,
     },
 }
+
+impl Filter {
+    /// Whether it can drop an update to an object that it lets in.
+    pub(crate) fn drops_updates(&self) -> bool {
+        match self {
+            Self::GenerationChanged {} | Self::LabelsChanged {} | Self::AnnotationsChanged {} => true,
+            Self::HasAnnotation { .. } | Self::LacksAnnotation { .. } | Self::MatchesLabels { .. } => false,
+            Self::AnyOf { filters } => filters.iter().any(Self::drops_updates),
+        }
+    }
+}

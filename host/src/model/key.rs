@@ -2,8 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 /// Names one object of a kind. Sorts by namespace, then name.
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) struct Key {
     pub namespace: Option<Arc<str>>,
     pub name: Arc<str>,
@@ -26,7 +28,7 @@ impl fmt::Display for Key {
 }
 
 /// An API version and a kind.
-#[derive(Clone, Debug, Eq, Hash, schemars::JsonSchema, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, schemars::JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Kind {
     /// Such as `apps/v1`.
@@ -42,6 +44,11 @@ impl Kind {
 
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether the two name the same objects, in any version.
+    pub fn is(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.group() == other.group()
     }
 
     /// Refuses what could not be a kind, so that the parts are safe in a URL, a log and a terminal.

@@ -4,11 +4,20 @@ mod key;
 mod object;
 mod query;
 mod selector;
+mod text;
 
 pub(crate) use key::{Key, Kind, check_segment};
 pub(crate) use object::{Event, Object};
 pub(crate) use query::Query;
 pub use selector::{FieldSelector, LabelSelector};
+pub(crate) use text::clip;
+
+/// The `type` of a Kubernetes Event.
+#[derive(Clone, Copy, Debug, serde::Deserialize, Eq, Hash, PartialEq, serde::Serialize)]
+pub(crate) enum Severity {
+    Normal,
+    Warning,
+}
 
 /// Stands in for a value in an index, where a collision would cost no more than a spare reconcile.
 pub(crate) fn fingerprint(value: impl std::hash::Hash) -> u64 {

@@ -10,11 +10,12 @@ use crate::{
     model::Kind,
 };
 
-pub(crate) const CRD: &str = include_str!("crd.yaml");
+/// Of Plugin, and then of Inquiry.
+pub(crate) const CRDS: &str = include_str!("crd.yaml");
 pub(super) const API_VERSION: &str = "kubegraft.io/v1alpha1";
 
 static PARSED: LazyLock<Value> =
-    LazyLock::new(|| document::from_yaml(CRD.as_bytes()).expect("the CRD is YAML").remove(0));
+    LazyLock::new(|| document::from_yaml(CRDS.as_bytes()).expect("the CRD is YAML").remove(0));
 
 pub(super) fn kind() -> Kind {
     Kind::new(API_VERSION, "Plugin")

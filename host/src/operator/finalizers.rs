@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{manifests::usual_plural, spec::is_default};
 use crate::{
     api::Resource,
-    capabilities::{Confinement, clip},
+    capabilities::Confinement,
     interface::{Finalizer, Manifest, Verb},
-    model::Kind,
+    model::{Kind, clip},
     plugin::Candidate,
 };
 

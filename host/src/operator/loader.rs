@@ -11,7 +11,7 @@ use super::{
     inputs::Inputs,
     modules::Modules,
     serve::Site,
-    spec::{ChartEntry, ClusterEntry, ListenEntry, NetworkEntry, Spec},
+    spec::{ChartEntry, ClusterEntry, ListenEntry, Mode, NetworkEntry, Spec},
 };
 use crate::{
     api::{Client, UntrustedKubeconfig},
@@ -52,7 +52,7 @@ impl Loader {
         let manifest = manifest.map_err(|error| refusal(Cause::InvalidConfig, error))?;
 
         let Spec { service_account_name, allow_missing_rights, namespaces, limits, .. } = spec;
-        let rest = json!([service_account_name, allow_missing_rights, namespaces, limits, spec.grants]);
+        let rest = json!([service_account_name, allow_missing_rights, namespaces, limits, spec.grants, spec.mode]);
         let mut id = Sha256::new_with_prefix(json!([module.digest(), config, rest]).to_string());
         self.clusters.retain(|name, _| spec.grants.clusters.iter().any(|entry| entry.name == *name));
         for entry in spec.grants.clusters.iter().filter(|entry| manifest.capabilities.clusters.contains(&entry.name)) {
@@ -62,6 +62,11 @@ impl Loader {
         }
         let revision = Revision::described(module, config, &namespace, manifest, &grants).await;
         Ok((id.finalize().into(), revision.map_err(|error| refusal(Cause::NotGranted, error))?))
+    }
+
+    /// Fetches and compiles a module that a load may soon need.
+    pub async fn warm(&mut self, spec: &Spec, digest: &str) -> Result<(), Setback> {
+        self.modules.get(&spec.source, Some(digest), &mut self.inputs).await.map(drop)
     }
 
     /// All but the clusters, of which only those that the manifest requests need to work.
@@ -84,7 +89,9 @@ impl Loader {
             spec.namespaces.as_ref().is_none_or(|namespaces| !namespaces.is_empty()),
             "spec.namespaces leaves it no namespace"
         );
+        spec.rollout.interval()?;
         Ok(Grants {
+            is_dry_run: spec.mode == Mode::DryRun,
             network: each("network", &spec.grants.network, NetworkEntry::parse)?,
             listen: each("listen", &spec.grants.listen, ListenEntry::parse)?,
             charts: each("charts", &spec.grants.charts, ChartEntry::parse)?,

@@ -4,6 +4,7 @@ mod crd;
 mod election;
 mod finalizers;
 mod inputs;
+pub(crate) mod inquiries;
 mod loader;
 pub(crate) mod manifests;
 mod modules;
@@ -15,7 +16,7 @@ mod spec;
 mod status;
 mod supervisor;
 
-pub(crate) use crd::CRD;
+pub(crate) use crd::CRDS;
 pub(crate) use election::{Election, Timing};
 pub(crate) use finalizers::FinalizerSite;
 pub(crate) use object::PluginObject;

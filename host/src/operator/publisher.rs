@@ -83,6 +83,7 @@ impl Publisher {
         let trouble = slot.trouble();
         let (reason, message) = trouble.as_ref().map_or(("NoFailures", ""), |(reason, message)| (reason, message));
         self.update(|status| {
+            status.dry_run = slot.dry_run();
             let old = status.condition(ConditionType::Degraded).filter(|old| old.reason == reason);
             let message = match old.filter(|_| reworded_at.elapsed() < REWORD_EVERY) {
                 Some(old) => old.message.clone(),

@@ -20,7 +20,7 @@ use tokio_util::{
 };
 use tracing::Instrument;
 
-use super::{ConditionType, Election, PluginObject, crd, election::Term, publisher, supervisor::Supervisor};
+use super::{ConditionType, Election, PluginObject, crd, election::Term, inquiries, publisher, supervisor::Supervisor};
 use crate::{
     cache::{Health, Scope, Watch},
     disk::DiskCache,
@@ -141,6 +141,7 @@ impl Operator {
         let notify = changed.clone();
         let _subscription = self.plugins.subscribe(move |_| notify.notify_one());
         self.sync().await;
+        let _inquiries = AbortOnDropHandle::new(tokio::spawn(inquiries::answer_all(site.clone())));
         let starting = site.starting.clone();
         let _readiness = AbortOnDropHandle::new(tokio::spawn(async move {
             starting.close();
@@ -216,7 +217,7 @@ impl Operator {
     }
 }
 
-const APPLY_THE_CRD: &str = "run `kubegraft crd | kubectl apply --server-side -f -`";
+pub(super) const APPLY_THE_CRD: &str = "run `kubegraft crd | kubectl apply --server-side -f -`";
 
 fn problem_of(watch: &Watch) -> Option<String> {
     match &*watch.health().borrow() {

@@ -1,7 +1,7 @@
 //! A Plugin's `spec`; the CRD describes each field. Text stays text here, so that one bad value
 //! can't hide a revoked grant or a suspension elsewhere in the same spec.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
@@ -9,8 +9,11 @@ use serde_json::{Map, Value};
 
 use crate::{
     capabilities::{ListenGrant, NetworkGrant},
-    interface::{ChartRepo, PortRange},
+    interface::{ChartRepo, PortRange, Span},
+    plugin::Recorded,
 };
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -33,6 +36,33 @@ pub(crate) struct Spec {
     pub suspend: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub log_level: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout: RolloutSpec,
+    #[serde(skip_serializing_if = "is_default")]
+    pub record: Option<Recorded>,
+}
+
+/// In the order of how little a plugin can do.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub(crate) enum Mode {
+    #[default]
+    Live,
+    DryRun,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct RolloutSpec {
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: Vec<u8>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interval: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tolerated_failures: usize,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -133,7 +163,8 @@ impl Spec {
             before.iter().all(|entry| now.contains(entry))
         }
         let (now, before) = (&self.grants, &running.grants);
-        running.namespaces_within(self) != running.namespaces
+        self.mode > running.mode
+            || running.namespaces_within(self) != running.namespaces
             || !keeps(&now.clusters, &before.clusters)
             || !keeps(&now.network, &before.network)
             || !keeps(&now.listen, &before.listen)
@@ -146,7 +177,12 @@ impl Spec {
         grants.network.retain(|entry| entry.parse().is_ok());
         grants.listen.retain(|entry| entry.parse().is_ok());
         grants.charts.retain(|entry| entry.parse().is_ok());
-        Self { grants, namespaces: self.namespaces_within(current), ..self.clone() }
+        // The rate is the plugin's, and not one revision's.
+        const RATE: &str = "writesPerSecond";
+        let (mut limits, mode) = (self.limits.clone(), self.mode.max(current.mode));
+        limits.remove(RATE);
+        limits.extend(current.limits.get(RATE).map(|rate| (RATE.to_owned(), rate.clone())));
+        Self { grants, limits, mode, namespaces: self.namespaces_within(current), ..self.clone() }
     }
 
     fn namespaces_within(&self, other: &Self) -> Option<BTreeSet<String>> {
@@ -154,6 +190,27 @@ impl Spec {
             (Some(own), Some(others)) => Some(own & others),
             (own, others) => own.clone().or_else(|| others.clone()),
         }
+    }
+}
+
+impl RolloutSpec {
+    /// Whether a new revision is put on trial at all.
+    pub fn is_guarded(&self) -> bool {
+        self.rollback != Some(false) || self.step_after(0) < 100
+    }
+
+    /// The share that follows this one.
+    pub fn step_after(&self, percent: u8) -> u8 {
+        self.steps.iter().copied().filter(|step| *step > percent).fold(100, u8::min)
+    }
+
+    pub fn interval(&self) -> Result<Duration> {
+        let parse = |text: &str| text.parse().map_err(|problem| anyhow!("spec.rollout.interval: {problem}"));
+        Ok(self.interval.as_deref().map(parse).transpose()?.map_or(DEFAULT_INTERVAL, |span: Span| span.0))
+    }
+
+    pub fn tolerance(&self) -> usize {
+        if self.rollback == Some(false) { usize::MAX } else { self.tolerated_failures }
     }
 }
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::{
     FinalizerSite,
     spec::{Spec, is_default},
 };
-use crate::capabilities::clip;
+use crate::{model::clip, plugin::DryRunSummary};
 
-const MAX_MESSAGE_BYTES: usize = 2048;
+pub(super) const MAX_MESSAGE_BYTES: usize = 2048;
 /// So that a manifest can't grow a status past what the API server stores.
 const MAX_FINALIZER_SITES: usize = 512;
 
@@ -26,6 +28,10 @@ pub(crate) struct Status {
     #[serde(skip_serializing_if = "is_default")]
     pub resolved: Option<Resolved>,
     #[serde(skip_serializing_if = "is_default")]
+    pub rollout: Option<RolloutStatus>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dry_run: Option<DryRunSummary>,
+    #[serde(skip_serializing_if = "is_default")]
     pub finalizers: BTreeSet<FinalizerSite>,
     pub conditions: Vec<Condition>,
 }
@@ -38,6 +44,33 @@ pub(crate) struct Active {
     pub version: String,
     pub generation: i64,
     pub spec: Spec,
+}
+
+/// The latest trial of a revision. A new leader goes on from it.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct RolloutStatus {
+    pub phase: Phase,
+    pub digest: String,
+    pub config_hash: String,
+    pub version: String,
+    pub generation: i64,
+    pub percent: u8,
+    pub reconciled: usize,
+    pub since: String,
+    pub message: String,
+    /// What a rollback would return to, once `active` is the new revision.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previous: Option<Active>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) enum Phase {
+    Canary,
+    Observing,
+    #[default]
+    Complete,
+    RolledBack,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -76,6 +109,29 @@ impl ConditionType {
     }
 }
 
+impl Active {
+    /// Whether the two have the same module and config. A rotated Secret is no change of logic, and
+    /// must never be rolled back.
+    pub fn has_logic_of(&self, other: &Self) -> bool {
+        (&self.digest, self.config_hash()) == (&other.digest, other.config_hash())
+    }
+
+    pub fn config_hash(&self) -> String {
+        hex::encode(&Sha256::digest(json!([self.spec.config, self.spec.config_from]).to_string())[..8])
+    }
+}
+
+impl RolloutStatus {
+    pub fn is_about(&self, revision: &Active) -> bool {
+        (&self.digest, &self.config_hash) == (&revision.digest, &revision.config_hash())
+    }
+}
+
+/// As a status writes it.
+pub(super) fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}
+
 impl Condition {
     pub fn is_true(&self) -> bool {
         self.status == "True"
@@ -83,6 +139,11 @@ impl Condition {
 }
 
 impl Status {
+    /// The rollout, if it is in this phase.
+    pub fn rollout_in(&self, phase: Phase) -> Option<&RolloutStatus> {
+        self.rollout.as_ref().filter(|rollout| rollout.phase == phase)
+    }
+
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind.name())
     }
@@ -96,7 +157,7 @@ impl Status {
             reason: reason.to_owned(),
             message: clip(message, MAX_MESSAGE_BYTES),
             observed_generation: generation,
-            last_transition_time: since.unwrap_or_else(|| format!("{:.0}", jiff::Timestamp::now())),
+            last_transition_time: since.unwrap_or_else(now),
         };
         self.conditions.retain(|old| old.kind != kind.name());
         self.conditions.push(condition);
@@ -113,8 +174,6 @@ impl Status {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::operator::crd;
 

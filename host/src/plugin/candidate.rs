@@ -10,6 +10,7 @@ use super::{
 use crate::{
     api::{Client, Resource},
     cache::{Scope, Watch},
+    capabilities::{Belongings, Context, Watched},
     interface,
     model::Query,
 };
@@ -135,6 +136,24 @@ impl Candidate {
     /// For a cluster that the manifest names.
     pub fn client(&self, cluster: Option<&str>) -> &Client {
         cluster.map_or(&self.home, |name| &self.revision.grants.clusters[name])
+    }
+
+    /// What its calls can reach, as the plugin `name`.
+    pub(super) fn context(&self, name: &str, belongings: Arc<Belongings>) -> Arc<Context> {
+        let Revision { config, namespace, manifest, grants, .. } = self.revision.clone();
+        let watched =
+            |Declared { spec, watch, .. }: &Declared| Watched { watch: watch.clone(), tracks_reads: spec.track_reads };
+        Arc::new(Context {
+            plugin: name.to_owned(),
+            config: (&config).into(),
+            namespace,
+            home: self.home.clone(),
+            grants,
+            watches: self.watches.iter().flatten().map(watched).collect(),
+            metrics: manifest.metrics.iter().map(|metric| self.host.0.metrics.declare(name, metric)).collect(),
+            belongings,
+            manifest,
+        })
     }
 
     fn brings_crd(&self, spec: &interface::Watch) -> bool {

@@ -6,13 +6,20 @@ use tokio::{task::JoinSet, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::running::Slot;
+use super::{
+    Slot,
+    records::Reconciled,
+    running::Wired,
+    trial::{Failure, Work},
+    troubles::edition_of,
+};
 use crate::{
-    capabilities::{Call, Context, Purpose, Report, Severity, clip},
-    model::Key,
+    capabilities::{Call, Context, Finished, Purpose, Report},
+    journal::{Effects, Ending},
+    model::{Key, Severity},
     queue::{Outcome, Queue, Turn},
-    route::{Inbox, Reads, Route, Tracker},
-    sandbox::{Failure, Fault, Returned},
+    route::{Inbox, Route, Tracker, Wake},
+    sandbox::{Fault, Returned, ending_of},
     telemetry::{ControllerMetrics, ReconcileResult},
 };
 
@@ -27,7 +34,7 @@ pub(super) struct Controller {
 impl Controller {
     /// Has no workers yet.
     pub fn start(slot: Arc<Slot>, name: &str, metrics: Arc<ControllerMetrics>) -> Self {
-        let inbox = Arc::new(Inbox { queue: Queue::new(metrics.queue.clone()), reads: Reads::default() });
+        let inbox = Inbox::new(metrics.queue.clone());
         let worker = Arc::new(Worker { slot, name: name.into(), inbox: inbox.clone(), metrics: metrics.clone() });
         let dispatcher = dispatch(inbox.queue.clone(), move |turn| worker.clone().work(turn));
         Self { name: name.into(), inbox, metrics, _dispatcher: dispatcher }
@@ -63,91 +70,125 @@ struct Worker {
 
 impl Worker {
     async fn work(self: Arc<Self>, turn: Turn<Key>) {
+        let id = format!("{:016x}", fastrand::u64(..));
         let span = tracing::error_span!(
             "reconcile",
             plugin = self.slot.plugin,
             controller = &*self.name,
             key = %turn.key,
-            reconcile_id = %format_args!("{:016x}", fastrand::u64(..)),
+            reconcile_id = id,
         );
         let taken = Instant::now();
-        let (outcome, changes) = self.reconcile(&turn.key).instrument(span).await;
+        let (outcome, changes) = self.reconcile(&turn, id).instrument(span).await;
         self.metrics.queue.worked.observe(taken.elapsed().as_secs_f64());
         turn.finish(outcome, changes);
     }
 
-    async fn reconcile(&self, key: &Key) -> (Outcome, Vec<u64>) {
-        let Some((wired, _pass)) = self.slot.admit().await else { return (Outcome::Done, Vec::new()) };
+    async fn reconcile(&self, turn: &Turn<Key>, id: String) -> (Outcome, Vec<u64>) {
+        let (key, admitted) = (&turn.key, self.slot.admit(Some(&turn.key)).await);
+        let woken_by = woken_by(turn, &self.inbox.wakes.take(key));
+        let Some((wired, _pass)) = admitted else { return (Outcome::Done, Vec::new()) };
+        let trial = self.slot.trial_of(&wired);
+        // The revision is being rolled back, and the next one will take the key.
+        if trial.as_ref().is_some_and(|trial| trial.verdict().is_some()) {
+            return (Outcome::Requeue, Vec::new());
+        }
         // The controller has been swapped out, or its kind has left the cluster.
         let Some(primary) = wired.primary_of(&self.inbox).filter(|route| route.primary.is_served()) else {
-            wired.troubles.succeeded(&self.name, key);
+            wired.troubles.succeeded(&self.name, key, None);
+            trial.iter().for_each(|trial| trial.succeeded(&self.name, key));
             self.inbox.reads.forget(key);
             return (Outcome::Done, Vec::new());
         };
 
         let started = Instant::now();
-        let active = Active::begin(&self.metrics);
-        let call = Call::new(wired.context.clone(), Purpose::Reconcile(Tracker::new(self.inbox.clone(), key.clone())));
-        let (returned, call) = wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
-        drop(active);
-        self.metrics.time.observe(started.elapsed().as_secs_f64());
-        let changes = call.finish(matches!(returned, Ok(Ok(_))));
-        if matches!(returned, Ok(Ok(Outcome::Done))) && primary.has_lost(key) {
+        let (returned, Finished { mut record, written, pretended }) = self.call(&wired, key).await;
+        let (took, ending) = (started.elapsed(), ending_of(&returned));
+        if ending == Ending::Done && primary.has_lost(key) {
             self.inbox.reads.forget(key);
         }
-        let is_grave = !matches!(returned, Ok(Err(Failure::Retry(_))));
-        let (outcome, error) = self.report(returned);
-        match error {
-            None => wired.troubles.succeeded(&self.name, key),
-            Some(error) if wired.troubles.failed(&self.name, key, &error, is_grave) => {
-                warn_owner(&wired.context, primary, key, &error);
+        let (mut told, mut diff, is_dry_run) = (ending.clone(), String::new(), wired.context.grants.is_dry_run);
+        if ending.error().is_some() || is_dry_run {
+            let mut redactor = self.slot.redactor(&wired, &record.steps);
+            redactor.ending(&mut told);
+            if is_dry_run {
+                let effects = Effects { changes: pretended, steps: record.steps, endings: vec![told.clone()] };
+                diff = wired.findings.note(&self.name, key, &effects, &mut redactor);
+                record.steps = effects.steps;
             }
-            Some(_) => {}
         }
-        (outcome, changes)
+
+        let (is_grave, met_outage) = (!matches!(ending, Ending::Failed(_)), record.met_outage());
+        let failure = told.error().map(|error| Failure { error, is_grave, met_outage });
+        let (controller, edition) = (self.name.clone(), primary.primary.find(key).as_deref().map(edition_of));
+        let reconciled =
+            Reconciled { controller, key: key.clone(), id, took, woken_by, record, ending, told: told.clone(), diff };
+        self.slot.keep(&wired, reconciled).await;
+        let outcome = self.report(&returned, &told);
+        let Some(failure) = failure else {
+            wired.troubles.succeeded(&self.name, key, edition);
+            trial.iter().for_each(|trial| trial.succeeded(&self.name, key));
+            return (outcome, written);
+        };
+        if wired.troubles.failed(&self.name, key, failure) && !is_dry_run {
+            warn_owner(&wired.context, primary, key, failure.error);
+        }
+        match trial {
+            Some(trial) if trial.failed(Work::Reconcile(edition), &self.name, key, failure).await => {
+                (Outcome::Failed, written)
+            }
+            _ => (outcome, written),
+        }
+    }
+
+    async fn call(&self, wired: &Wired, key: &Key) -> (Returned<Outcome>, Finished) {
+        let (started, _active) = (Instant::now(), Active::begin(&self.metrics));
+        let purpose = Purpose::Reconcile(Some(Tracker::new(self.inbox.clone(), key.clone())));
+        let call = Call::new(wired.context.clone(), purpose).recorded_in(self.slot.journal(wired));
+        let (returned, call) = wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
+        self.metrics.time.observe(started.elapsed().as_secs_f64());
+        let succeeded = matches!(returned, Ok(Ok(_)));
+        (returned, call.finish(succeeded))
     }
 
     /// The one place that turns the end of a call into a log line, metrics and the queue's next step.
-    fn report(&self, returned: Returned<Outcome>) -> (Outcome, Option<String>) {
-        let (outcome, error) = match &returned {
-            Ok(Ok(outcome)) => (*outcome, None),
-            Ok(Err(Failure::Retry(error))) => (Outcome::Failed, Some(error_text(error))),
-            Ok(Err(Failure::Terminal(error))) => {
+    fn report(&self, returned: &Returned<Outcome>, ending: &Ending) -> Outcome {
+        let fault = returned.as_ref().err();
+        let (outcome, result) = match ending {
+            Ending::Done | Ending::Stopped(_) => (Outcome::Done, ReconcileResult::Success),
+            Ending::Requeue => (Outcome::Requeue, ReconcileResult::Requeue),
+            Ending::RequeueAfter(delay) => (Outcome::RequeueAfter(delay.0), ReconcileResult::RequeueAfter),
+            Ending::Failed(_) => (Outcome::Failed, ReconcileResult::Error),
+            Ending::Terminal(_) => {
                 self.metrics.terminal_errors.inc();
-                (Outcome::Terminal, Some(error_text(error)))
+                (Outcome::Terminal, ReconcileResult::Error)
             }
-            Err(fault) => {
-                match fault {
-                    Fault::CpuTime(_) | Fault::Timeout(_) => self.metrics.timeouts.inc(),
-                    Fault::Memory(_) | Fault::Handles | Fault::Trap { .. } => self.metrics.panics.inc(),
-                };
-                (Outcome::Failed, Some(fault.to_string()))
+            Ending::Crashed(_) => {
+                let is_late = matches!(fault, Some(Fault::CpuTime(_) | Fault::Timeout(_)));
+                if is_late { &self.metrics.timeouts } else { &self.metrics.panics }.inc();
+                (Outcome::Failed, ReconcileResult::Error)
             }
-        };
-        let result = match outcome {
-            Outcome::Done => ReconcileResult::Success,
-            Outcome::Requeue => ReconcileResult::Requeue,
-            Outcome::RequeueAfter(_) => ReconcileResult::RequeueAfter,
-            Outcome::Failed | Outcome::Terminal => ReconcileResult::Error,
         };
         self.metrics.results[result as usize].inc();
-        match (&error, outcome) {
+        match (ending.error(), outcome) {
             (None, Outcome::RequeueAfter(delay)) => {
                 tracing::debug!(result = result.label(), after = ?delay, "reconciled")
             }
             (None, _) => tracing::debug!(result = result.label(), "reconciled"),
             (Some(error), _) => {
-                let backtrace = returned.as_ref().err().and_then(Fault::backtrace);
-                tracing::error!(
-                    error,
-                    terminal = (outcome == Outcome::Terminal).then_some(true),
-                    backtrace,
-                    "reconcile failed"
-                );
+                let (terminal, backtrace) =
+                    ((outcome == Outcome::Terminal).then_some(true), fault.and_then(Fault::backtrace));
+                tracing::error!(error, terminal, backtrace, "reconcile failed");
             }
         }
-        (outcome, error)
+        outcome
     }
+}
+
+fn woken_by(turn: &Turn<Key>, wakes: &[Wake]) -> Vec<String> {
+    let timer = turn.is_due().then_some("the retry or requeue that the one before asked for");
+    let causes: Vec<_> = timer.map(str::to_owned).into_iter().chain(wakes.iter().map(Wake::to_string)).collect();
+    if causes.is_empty() { vec!["a pass over all objects: a start, a swap or a resync".to_owned()] } else { causes }
 }
 
 /// Counts a worker as active, until its call ends or is cancelled.
@@ -177,9 +218,4 @@ fn warn_owner(context: &Context, route: &Route, key: &Key, error: &str) {
         let report = Report { regarding, severity: Severity::Warning, reason: "ReconcileFailed", note: error };
         context.belongings.recorder.record(&context.home, report);
     }
-}
-
-/// A plugin's account of its failure, at a length fit for a log.
-pub(super) fn error_text(error: &str) -> String {
-    clip(error, 4096)
 }

@@ -1,11 +1,14 @@
 //! What all plugins of a process share.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
-use super::Plugin;
+use super::{DEFAULT_HISTORY, Plugin, Records, Slot};
 use crate::{api::Client, cache::Cache, sandbox::Sandbox, telemetry::Metrics};
 
 /// Runs plugins against a home cluster. Clones share its watches and metrics.
@@ -17,23 +20,32 @@ pub(super) struct Shared {
     pub sandbox: Sandbox,
     pub cache: Arc<Cache>,
     pub metrics: Arc<Metrics>,
-    pub names: Mutex<HashSet<String>>,
+    pub records: Arc<Records>,
+    /// By the plugin's name.
+    pub slots: Mutex<BTreeMap<String, Weak<Slot>>>,
 }
 
 impl Host {
     /// A host with no plugins yet.
     pub fn new(home: Client, sandbox: Sandbox) -> Self {
-        let (cache, metrics, names): (_, Arc<Metrics>, _) = Default::default();
+        Self::keeping(home, sandbox, Records::new(DEFAULT_HISTORY, None))
+    }
+
+    pub(crate) fn keeping(home: Client, sandbox: Sandbox, records: Records) -> Self {
+        let (cache, metrics, slots): (_, Arc<Metrics>, _) = Default::default();
         metrics.observe::<Cache>(&cache);
-        Self(Arc::new(Shared { home, sandbox, cache, metrics, names }))
+        Self(Arc::new(Shared { home, sandbox, cache, metrics, records: Arc::new(records), slots }))
     }
 
     /// Adds a plugin, which does nothing until it is given a revision. The name appears in logs,
     /// metrics and Events, and is the plugin's field manager.
     pub fn plugin(&self, name: &str) -> Result<Plugin> {
         check_plugin_name(name)?;
-        ensure!(self.0.names.lock().insert(name.to_owned()), "two plugins are named {name:?}; rename one");
-        Ok(Plugin::new(self.clone(), name))
+        let mut slots = self.0.slots.lock();
+        ensure!(!slots.contains_key(name), "two plugins are named {name:?}; rename one");
+        let slot = Arc::new(Slot::new(name, self.sandbox().slots_per_plugin(), self.0.records.clone()));
+        slots.insert(name.to_owned(), Arc::downgrade(&slot));
+        Ok(Plugin::new(self.clone(), slot))
     }
 
     /// The home cluster.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::running::{Slot, Wired};
+use super::{Slot, running::Wired};
 use crate::capabilities::{
     Call, Purpose,
     listen::{Handler, Part, Request, Response, Unanswered},
@@ -27,7 +27,7 @@ impl Requests {
 
     async fn admit(&self) -> Result<(Arc<Wired>, Call, OwnedSemaphorePermit), Unanswered> {
         let slot = self.slot.upgrade().ok_or(Unanswered::Absent)?;
-        let (wired, pass) = slot.admit().await.ok_or(Unanswered::Absent)?;
+        let (wired, pass) = slot.admit(None).await.ok_or(Unanswered::Absent)?;
         let call = Call::new(wired.context.clone(), Purpose::Request);
         Ok((wired, call, pass))
     }

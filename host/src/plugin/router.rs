@@ -6,16 +6,18 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
-    controller::{dispatch, error_text},
-    running::Slot,
+    Slot, Trial,
+    controller::dispatch,
+    running::Wired,
+    trial::{self, Work},
 };
 use crate::{
     capabilities::{Call, Purpose},
-    interface::Mapping,
+    journal::Ending,
     model::{Event, Key},
     queue::Outcome,
-    route::{Address, Mailbox, Route},
-    sandbox::Failure,
+    route::{Address, Mailbox, Posted, Route},
+    sandbox::ending_of,
 };
 
 const WORKERS: usize = 4;
@@ -40,40 +42,63 @@ pub(super) fn start(slot: Arc<Slot>, mailbox: Arc<Mailbox>) -> AbortOnDropHandle
 
 /// Routes one object's events. One that fails is kept for later, and does not hold up the others.
 async fn route(slot: &Slot, mailbox: &Mailbox, address: &Address) -> Outcome {
-    let admitted = slot.admit().await;
+    let admitted = slot.admit(None).await;
     let events = mailbox.take(address);
-    let Some((wired, _pass)) = admitted else { return Outcome::Done };
-    let watch = &*address.watch;
-    // Events left by an earlier revision count only if this one has the watch, on the same objects.
-    let route = wired.routes.iter().flatten().find(|route| {
-        matches!(&route.mapping, Mapping::Router { name } if name == watch) && route.watch.topic() == address.topic
-    });
-    let Some(route) = route else { return Outcome::Done };
-
-    let mut failed = Vec::new();
-    for posted in events {
-        let event = &posted.event;
-        let call = Call::new(wired.context.clone(), Purpose::Route);
-        let (error, may_retry) = match wired.module.route(call, &wired.context.manifest.limits, watch, event).await {
-            Ok(Ok(keys)) => {
-                wake(route, &keys, event).await;
-                continue;
-            }
-            Ok(Err(Failure::Retry(error))) => (error_text(&error), true),
-            Ok(Err(Failure::Terminal(error))) => (error_text(&error), false),
-            Err(fault) => (fault.to_string(), true),
+    let Some(_pass) = admitted else { return Outcome::Done };
+    let mut needs_retry = vec![false; events.len()];
+    // Only `route` knows whose keys an event wakes, so beside a canary both revisions see it.
+    for wired in slot.revisions() {
+        // Events left by an earlier revision count only if this one has the watch, on the same objects.
+        let Some(route) = wired.routed(&address.watch).find(|route| route.watch.topic() == address.topic) else {
+            continue;
         };
-        let retry = may_retry && posted.at.elapsed() < GIVE_UP_AFTER;
-        tracing::error!(error, terminal = (!retry).then_some(true), "route failed");
-        wired.troubles.failed(&address.watch, &address.object, &error, false);
-        failed.extend(retry.then_some(posted));
+        let (trial, mut is_settled) = (slot.trial_of(&wired), true);
+        for (posted, needs_retry) in events.iter().zip(&mut needs_retry) {
+            let retry = route_one(slot, &wired, trial.as_deref(), route, address, posted).await;
+            (*needs_retry, is_settled) = (*needs_retry || retry, is_settled && !retry);
+        }
+        if is_settled {
+            wired.troubles.succeeded(&address.watch, &address.object, None);
+            trial.iter().for_each(|trial| trial.succeeded(&address.watch, &address.object));
+        }
     }
+    let failed: Vec<_> = events.into_iter().zip(needs_retry).filter_map(|(it, retry)| retry.then_some(it)).collect();
     if failed.is_empty() {
-        wired.troubles.succeeded(&address.watch, &address.object);
         return Outcome::Done;
     }
     mailbox.put_back(address, failed);
     Outcome::Failed
+}
+
+/// Returns whether to try again.
+async fn route_one(
+    slot: &Slot,
+    wired: &Wired,
+    trial: Option<&Trial>,
+    route: &Route,
+    address: &Address,
+    posted: &Posted,
+) -> bool {
+    let (Address { watch, object, .. }, event) = (address, &posted.event);
+    let call = Call::new(wired.context.clone(), Purpose::Route);
+    let (returned, call) = wired.module.route(call, &wired.context.manifest.limits, watch, event).await;
+    if let Ok(Ok(keys)) = &returned {
+        wake(route, keys, event).await;
+        return false;
+    }
+    let ending = ending_of(&returned.map(|returned| returned.map(|_| Outcome::Done)));
+    let (mut may_retry, is_grave) = (!matches!(ending, Ending::Terminal(_)), !matches!(ending, Ending::Failed(_)));
+    let record = call.finish(false).record;
+    let error = slot.redactor(wired, &record.steps).told(ending.error().or(ending.stop()).unwrap_or_default());
+    let failure = trial::Failure { error: &error, is_grave, met_outage: record.met_outage() };
+    // A lost wake is no reason to call the plugin degraded, unless it keeps happening.
+    wired.troubles.failed(watch, object, trial::Failure { is_grave: false, ..failure });
+    if let Some(trial) = trial {
+        may_retry |= trial.failed(Work::Route(event), watch, object, failure).await;
+    }
+    let retry = may_retry && posted.at.elapsed() < GIVE_UP_AFTER;
+    tracing::error!(error, terminal = (!retry).then_some(true), "route failed");
+    retry
 }
 
 async fn wake(route: &Route, keys: &[Key], event: &Event) {

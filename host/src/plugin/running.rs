@@ -1,101 +1,46 @@
-//! A revision that is wired up, and the slot from which workers take the current one.
+//! A revision that is wired up.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    task::JoinSet,
-};
+use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::{
     Troubles,
+    dry_run::Findings,
     watches::{Declared, Monitor, missing_rule},
 };
 use crate::{
     cache::Subscription,
-    capabilities::{Context, clip},
+    capabilities::Context,
     interface::Mapping,
+    model::clip,
     route::{Inbox, Mailbox, Primary, Route},
     sandbox::Module,
-    telemetry::{Measure, Sampled, Samples},
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
-
-/// What a plugin's workers share. It outlives revisions.
-pub(crate) struct Slot {
-    pub(super) plugin: String,
-    pub(super) swaps: AtomicU64,
-    pub(super) current: parking_lot::RwLock<Option<Arc<Wired>>>,
-    /// The plugin's share of the sandbox's pool. A call takes as much of it as of the pool.
-    gate: Arc<Semaphore>,
-    pub(super) share: u32,
-}
-
-impl Slot {
-    pub(super) fn new(plugin: &str, share: u32) -> Self {
-        Self {
-            plugin: plugin.to_owned(),
-            swaps: AtomicU64::new(0),
-            current: Default::default(),
-            gate: Arc::new(Semaphore::new(share as usize)),
-            share,
-        }
-    }
-
-    /// Waits until a call may run, and gives the revision to run it on.
-    pub(super) async fn admit(&self) -> Option<(Arc<Wired>, OwnedSemaphorePermit)> {
-        loop {
-            let weight = self.current.read().as_ref()?.module.pool_slots();
-            let pass = self.gate.clone().acquire_many_owned(weight).await.ok()?;
-            let wired = self.current.read().clone()?;
-            if wired.module.pool_slots() <= weight {
-                return Some((wired, pass));
-            }
-        }
-    }
-
-    /// Waits for the calls in flight, and holds all others until the permit is dropped.
-    pub(super) async fn alone(&self) -> OwnedSemaphorePermit {
-        self.gate.clone().acquire_many_owned(self.share).await.expect("the semaphore is never closed")
-    }
-
-    /// What is going wrong for the current revision, as a condition's reason and message.
-    pub fn trouble(&self) -> Option<(&'static str, String)> {
-        self.current.read().as_ref()?.troubles.summary()
-    }
-}
-
-impl Sampled for Slot {
-    fn sample(&self, samples: &mut Samples) {
-        let plugin = ("plugin", self.plugin.as_str());
-        samples.add(Measure::Swaps, &[plugin], self.swaps.load(Ordering::Relaxed));
-        if let Some(Wired { module, .. }) = self.current.read().as_deref() {
-            samples.add(Measure::Revision, &[plugin, ("digest", module.digest()), ("version", &version_of(module))], 1);
-        }
-    }
-}
 
 /// What a module calls its version, at a length fit for a label.
 pub(crate) fn version_of(module: &Module) -> String {
     clip(&module.info().version, 128)
 }
 
+/// Names a module to a reader. Two builds may claim one version.
+pub(crate) fn title_of(module: &Module) -> String {
+    format!("version {} ({:.19})", version_of(module), module.digest())
+}
+
 /// A revision joined to its watches and queues.
 pub(super) struct Wired {
     pub module: Module,
+    pub title: String,
     pub context: Arc<Context>,
     /// Per controller, in the manifest's order; primary routes come first.
     pub routes: Vec<Vec<Arc<Route>>>,
     pub troubles: Arc<Troubles>,
-    watches: Vec<Declared>,
+    pub findings: Findings,
+    pub watches: Vec<Declared>,
 }
 
 impl Wired {
@@ -122,6 +67,7 @@ impl Wired {
             Arc::new(Route {
                 readers: readers.map(|other| inboxes[other].clone()).collect(),
                 primary: primaries[controller].clone(),
+                kind: spec.kind.as_str().into(),
                 is_primary,
                 filters: spec.filters.clone(),
                 mapping: spec.map.clone().unwrap_or(default),
@@ -136,12 +82,23 @@ impl Wired {
             .enumerate()
             .map(|(controller, own)| (0..own.len()).map(|position| route(controller, position)).collect());
         let module = if context.manifest.reuse_instances { module.reusing_instances() } else { module };
-        Self { routes: routes.collect(), module, context, watches: watches.concat(), troubles: Arc::default() }
+        let (title, (troubles, findings)) = (title_of(&module), Default::default());
+        Self { routes: routes.collect(), module, title, context, watches: watches.concat(), troubles, findings }
     }
 
     /// A primary route of the controller with this inbox, if the revision has that controller.
     pub fn primary_of(&self, inbox: &Arc<Inbox>) -> Option<&Route> {
         self.routes.iter().map(|routes| &*routes[0]).find(|route| Arc::ptr_eq(&route.inbox, inbox))
+    }
+
+    /// The routes of the watch that `route` knows by this name.
+    pub fn routed(&self, watch: &str) -> impl Iterator<Item = &Route> {
+        let routes = self.routes.iter().flatten().map(|route| &**route);
+        routes.filter(move |route| matches!(&route.mapping, Mapping::Router { name } if name == watch))
+    }
+
+    pub fn has_start(&self) -> bool {
+        self.context.manifest.start.unwrap_or(self.module.exports_start())
     }
 
     /// Starts routing events, and queues every key at low priority with its backoff reset.

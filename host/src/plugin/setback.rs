@@ -18,6 +18,7 @@ pub(crate) enum Cause {
     MissingKind,
     ClusterUnavailable,
     StartFailed,
+    RolledBack,
 }
 
 /// A failed attempt to run a revision.
@@ -46,6 +47,11 @@ impl Setback {
 
     pub fn is_lasting(&self) -> bool {
         self.retry.is_none()
+    }
+
+    /// Whether a server may only be down, and nothing is known to be wrong with the revision.
+    pub fn is_outage(&self) -> bool {
+        !self.is_lasting() && matches!(self.cause, Cause::ClusterUnavailable | Cause::SourceUnavailable)
     }
 }
 

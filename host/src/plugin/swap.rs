@@ -1,5 +1,7 @@
 //! A plugin's life: its first revision, each swap, and its end.
 
+mod rollout;
+
 use std::{
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -10,20 +12,24 @@ use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
+pub(crate) use self::rollout::Terms;
 use super::{
-    Candidate, Cause, Host, Revision, Setback, Setbacks,
-    controller::{Controller, error_text},
+    Candidate, Cause, Host, Revision, Setback, Setbacks, Slot,
+    controller::Controller,
     requests::Requests,
     router,
-    running::{Running, Slot, Wired, version_of},
+    running::{Running, Wired, version_of},
     watches::Declared,
 };
 use crate::{
     cache::Watch,
-    capabilities::{Belongings, Call, Context, Purpose, Watched},
+    capabilities::{Belongings, Call, Finished, Purpose},
+    journal::{Effects, Ending},
+    model::Key,
     pace::Backoff,
+    queue::Outcome,
     route::{Mailbox, Route},
-    sandbox::Failure,
+    sandbox::ending_of,
     telemetry::PluginLog,
 };
 
@@ -35,24 +41,35 @@ const START_RETRY: Backoff = Backoff { first: Duration::from_millis(100), longes
 pub struct Plugin {
     host: Host,
     span: Span,
-    log: Arc<PluginLog>,
     slot: Arc<Slot>,
     belongings: Arc<Belongings>,
     mailbox: Arc<Mailbox>,
     controllers: Vec<Arc<Controller>>,
     running: Option<Running>,
+    canary: Option<rollout::Canary>,
+    /// Whether the belongings are those of a dry run.
+    is_dry_run: bool,
     router: AbortOnDropHandle<()>,
 }
 
+/// Holds back all of a plugin's calls until it is dropped, if it is some.
+pub(crate) type Held = Option<OwnedSemaphorePermit>;
+
+/// A revision whose `start` has passed, and that only needs to be given keys.
+struct Entrant {
+    wired: Arc<Wired>,
+    controllers: Vec<Arc<Controller>>,
+    held: Held,
+}
+
 impl Plugin {
-    pub(super) fn new(host: Host, name: &str) -> Self {
-        let log = PluginLog::register(name);
-        let span = tracing::error_span!(parent: None, "plugin", plugin = name);
-        let slot = Arc::new(Slot::new(name, host.sandbox().slots_per_plugin()));
+    pub(super) fn new(host: Host, slot: Arc<Slot>) -> Self {
+        let span = tracing::error_span!(parent: None, "plugin", plugin = slot.plugin);
         host.0.metrics.observe(&slot);
-        let (belongings, mailbox) = (new_belongings(&slot, &span, &log), Mailbox::new());
+        let (belongings, mailbox) = (new_belongings(&slot, &span), Mailbox::new());
         let router = router::start(slot.clone(), mailbox.clone());
-        Self { host, span, log, slot, belongings, mailbox, controllers: Vec::new(), running: None, router }
+        let (controllers, running, canary, is_dry_run) = Default::default();
+        Self { host, span, slot, belongings, mailbox, controllers, running, canary, is_dry_run, router }
     }
 
     /// The name that it was given.
@@ -66,7 +83,7 @@ impl Plugin {
     }
 
     pub(crate) fn log(&self) -> &Arc<PluginLog> {
-        &self.log
+        &self.slot.log
     }
 
     pub(crate) fn slot(&self) -> &Arc<Slot> {
@@ -93,30 +110,51 @@ impl Plugin {
                         setbacks.report(&setback, self.running_digest().as_deref());
                         tokio::time::sleep(setbacks.delay(&setback).unwrap_or_default()).await;
                     }
-                    ended => return Ok(ended?),
+                    ended => return Ok(drop(ended?)),
                 }
             }
         };
         swap.instrument(span).await
     }
 
-    /// One attempt at a [swap](Self::swap).
-    pub(crate) async fn activate(&mut self, candidate: &mut Candidate) -> Result<(), Setback> {
-        candidate.prepare().await?;
-        let controllers = self.controllers_for(&candidate.revision, &candidate.watches);
-        let wired = self.wire(candidate, &controllers);
+    /// One attempt at a [swap](Self::swap). It ends any trial.
+    pub(crate) async fn activate(&mut self, candidate: &mut Candidate) -> Result<Held, Setback> {
+        let Entrant { wired, controllers, held } = self.enter(candidate, None).await?;
+        self.flip(wired, controllers);
+        self.end_trial();
+        Ok(held)
+    }
 
-        let is_kept = |old: &Arc<Controller>| controllers.iter().any(|new| Arc::ptr_eq(old, new));
-        let _alone = if wired.context.manifest.start.unwrap_or(wired.module.exports_start()) {
-            Some(self.start(&wired).await?)
-        } else if self.running.is_none() || !self.controllers.iter().all(is_kept) {
-            // A new queue knows nothing of the keys that a replaced or halted controller still runs.
-            Some(self.slot.alone().await)
-        } else {
-            None
+    async fn enter(&mut self, candidate: &mut Candidate, held: Held) -> Result<Entrant, Setback> {
+        candidate.prepare().await?;
+        // What a dry run remembers never happened.
+        if std::mem::replace(&mut self.is_dry_run, candidate.revision.grants.is_dry_run) != self.is_dry_run {
+            self.reset();
+        }
+        let controllers = self.controllers_for(&candidate.revision, &candidate.watches);
+        let inboxes: Vec<_> = controllers.iter().map(|controller| controller.inbox.clone()).collect();
+        let (module, context) =
+            (candidate.revision.module.clone(), candidate.context(self.name(), self.belongings.clone()));
+        let wired = Arc::new(Wired::new(module, context, &candidate.watches, &inboxes, &self.mailbox));
+
+        let has_start = wired.has_start();
+        let held = match held {
+            None if has_start || self.running.is_none() || !self.goes_on_in(&controllers) => {
+                Some(self.slot.alone().await)
+            }
+            held => held,
         };
-        self.flip(Arc::new(wired), controllers);
-        Ok(())
+        if has_start {
+            self.start(&wired).await?;
+        }
+        Ok(Entrant { wired, controllers, held })
+    }
+
+    /// Whether these are all the controllers that run. A new queue knows nothing of the keys that
+    /// a replaced one still runs, so otherwise their calls must end first.
+    fn goes_on_in(&self, controllers: &[Arc<Controller>]) -> bool {
+        let mut running = self.controllers.iter().chain(self.canary.iter().flat_map(|canary| &canary.controllers));
+        running.all(|old| controllers.iter().any(|new| Arc::ptr_eq(old, new)))
     }
 
     /// Lets calls in flight finish and Events be sent, for at most `grace`, and stops the plugin.
@@ -145,6 +183,7 @@ impl Plugin {
     pub(crate) fn halt(&mut self) {
         self.belongings.listeners.halt();
         self.slot.current.write().take();
+        self.end_trial();
         self.controllers.clear();
         self.mailbox = Mailbox::new();
         self.router = router::start(self.slot.clone(), self.mailbox.clone());
@@ -156,7 +195,7 @@ impl Plugin {
     /// Like [`Self::halt`], for when another host takes over, and what this one remembers goes stale.
     pub(crate) fn reset(&mut self) {
         self.halt();
-        self.belongings = new_belongings(&self.slot, &self.span, &self.log);
+        self.belongings = new_belongings(&self.slot, &self.span);
     }
 
     /// The controllers of a revision: those of the last one where they fit, so that their queues go on.
@@ -184,41 +223,26 @@ impl Plugin {
         controllers.collect()
     }
 
-    fn wire(&self, candidate: &Candidate, controllers: &[Arc<Controller>]) -> Wired {
-        let Revision { module, config, namespace, manifest, grants } = candidate.revision.clone();
-        let watches = &candidate.watches;
-        let watched =
-            |Declared { spec, watch, .. }: &Declared| Watched { watch: watch.clone(), tracks_reads: spec.track_reads };
-        let context = Context {
-            plugin: self.name().to_owned(),
-            config: config.to_string().into_bytes(),
-            namespace,
-            home: candidate.home.clone(),
-            grants,
-            watches: watches.iter().flatten().map(watched).collect(),
-            metrics: manifest.metrics.iter().map(|metric| self.host.0.metrics.declare(self.name(), metric)).collect(),
-            belongings: self.belongings.clone(),
-            manifest,
-        };
-        let inboxes: Vec<_> = controllers.iter().map(|controller| controller.inbox.clone()).collect();
-        Wired::new(module, Arc::new(context), watches, &inboxes, &self.mailbox)
-    }
-
-    /// Calls `start`, and returns with all other calls still held.
-    async fn start(&self, wired: &Wired) -> Result<OwnedSemaphorePermit, Setback> {
-        let alone = self.slot.alone().await;
+    /// Calls `start`. All other calls must be held.
+    async fn start(&self, wired: &Wired) -> Result<(), Setback> {
         let trial = self.belongings.listeners.on_trial();
         let (call, began) = (Call::new(wired.context.clone(), Purpose::Start), Instant::now());
-        let failed = |error: &str| format!("its `start` failed: {}", error_text(error));
-        let message = match wired.module.start(call, &wired.context.manifest.limits).await {
-            Ok(Ok(())) => {
-                trial.pass();
-                return Ok(alone);
-            }
-            Ok(Err(Failure::Terminal(error))) => return Err(Setback::lasting(Cause::StartFailed, failed(&error))),
-            Ok(Err(Failure::Retry(error))) => failed(&error),
-            Err(fault) => failed(&fault.to_string()),
+        let (returned, call) = wired.module.start(call, &wired.context.manifest.limits).await;
+        let (mut ending, Finished { record, pretended, .. }) =
+            (ending_of(&returned.map(|it| it.map(|()| Outcome::Done))), call.finish(false));
+        let redactor = &mut self.slot.redactor(wired, &record.steps);
+        redactor.ending(&mut ending);
+        if wired.context.grants.is_dry_run {
+            let effects = Effects { changes: pretended, steps: record.steps, endings: vec![ending.clone()] };
+            wired.findings.note(&"".into(), &Key::new(None, "`start`"), &effects, redactor);
+        }
+        let Some(message) = ending.error().map(|error| format!("its `start` failed: {error}")) else {
+            trial.pass();
+            return Ok(());
         };
+        if let Ending::Terminal(_) = ending {
+            return Err(Setback::lasting(Cause::StartFailed, message));
+        }
         // However slowly it fails, the running revision gets most of the time.
         let first = START_RETRY.first.max(began.elapsed() * 4);
         Err(Setback::passing(Cause::StartFailed, Backoff { first, longest: START_RETRY.longest.max(first) }, message))
@@ -238,17 +262,18 @@ impl Plugin {
             controller.inbox.queue.set_workers(declared.workers);
         }
         drop(self.mailbox.queue.restart());
-        self.controllers = controllers;
+        (self.controllers, self.canary) = (controllers, None);
     }
 }
 
-fn new_belongings(slot: &Arc<Slot>, span: &Span, log: &Arc<PluginLog>) -> Arc<Belongings> {
-    Arc::new(span.in_scope(|| Belongings::new(&slot.plugin, log.clone(), Requests::new(slot))))
+pub(super) fn new_belongings(slot: &Arc<Slot>, span: &Span) -> Arc<Belongings> {
+    Arc::new(span.in_scope(|| Belongings::new(&slot.plugin, slot.log.clone(), Requests::new(slot))))
 }
 
 impl Drop for Plugin {
     fn drop(&mut self) {
         self.belongings.listeners.halt();
-        self.host.0.names.lock().remove(self.name());
+        self.host.0.slots.lock().remove(self.name());
+        self.host.0.records.history.forget(self.name());
     }
 }

@@ -6,7 +6,7 @@ use std::{hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
 use schedule::Schedule;
-pub(crate) use schedule::{MAX_CHANGES, Outcome, Priority};
+pub(crate) use schedule::{MAX_CHANGES, Outcome, Priority, Prospect};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -39,6 +39,21 @@ impl<K: Clone + Hash + Ord> Queue<K> {
     /// How many keys it remembers, in any state.
     pub fn len(&self) -> usize {
         self.schedule.lock().entries.len()
+    }
+
+    /// Every key that it remembers.
+    pub fn keys(&self) -> Vec<K> {
+        self.schedule.lock().entries.keys().cloned().collect()
+    }
+
+    /// Whether some key has yet to finish its first run since the last [`Self::restart`].
+    pub fn has_backlog(&self) -> bool {
+        self.schedule.lock().has_backlog()
+    }
+
+    /// What is next for a key, and how often in a row it has failed or asked to be requeued.
+    pub fn prospect(&self, key: &K) -> (Prospect, u32) {
+        self.schedule.lock().prospect(key, Instant::now())
     }
 
     /// Forgets a key's failures, which were another object's.
@@ -79,7 +94,7 @@ pub(crate) struct BacklogHold<K: Clone + Hash + Ord>(Arc<Queue<K>>);
 
 impl<K: Clone + Hash + Ord> Drop for BacklogHold<K> {
     fn drop(&mut self) {
-        self.0.change(|schedule, _| schedule.backlog_holds -= 1);
+        self.0.change(|schedule, _| schedule.release_backlog());
     }
 }
 
@@ -91,6 +106,11 @@ pub(crate) struct Turn<K: Clone + Hash + Ord> {
 }
 
 impl<K: Clone + Hash + Ord> Turn<K> {
+    /// Whether a backoff or a delay has run out.
+    pub fn is_due(&self) -> bool {
+        self.queue.schedule.lock().is_due(&self.key)
+    }
+
     /// `changes` identifies the writes that the run made.
     pub fn finish(mut self, outcome: Outcome, changes: Vec<u64>) {
         self.result = Some((outcome, changes));

@@ -41,6 +41,16 @@ pub(crate) enum Outcome {
     Terminal,
 }
 
+/// What is next for a key.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Prospect {
+    Nothing,
+    Parked,
+    In(Duration),
+    Queued,
+    Running,
+}
+
 pub(super) struct Schedule<K> {
     pub workers: usize,
     /// While there are any, low-priority keys are not handed out.
@@ -50,6 +60,9 @@ pub(super) struct Schedule<K> {
     ready: [BTreeMap<u64, K>; 2],
     timers: BTreeSet<(Instant, K)>,
     arrivals: u64,
+    /// The last arrival of the latest backlog, and how many of its keys are running.
+    backlog_end: u64,
+    backlog_running: usize,
     turns: u64,
     running: usize,
     metrics: QueueMetrics,
@@ -62,6 +75,9 @@ pub(super) struct Entry {
     /// What the failed runs wrote. The events for these writes must not cut the backoff short.
     own_changes: Vec<u64>,
     allowance: Allowance,
+    is_backlog: bool,
+    /// Whether its run is one that its last run asked for, or a retry.
+    is_due: bool,
 }
 
 enum State {
@@ -90,7 +106,19 @@ struct Woken {
 impl<K: Clone + Hash + Ord> Schedule<K> {
     pub fn new(metrics: QueueMetrics) -> Self {
         let (entries, ready, timers) = Default::default();
-        Self { workers: 0, backlog_holds: 0, entries, ready, timers, arrivals: 0, turns: 0, running: 0, metrics }
+        Self {
+            workers: 0,
+            backlog_holds: 0,
+            entries,
+            ready,
+            timers,
+            arrivals: 0,
+            backlog_end: 0,
+            backlog_running: 0,
+            turns: 0,
+            running: 0,
+            metrics,
+        }
     }
 
     pub fn wake(&mut self, key: &K, priority: Priority, change: Option<u64>, now: Instant) {
@@ -101,6 +129,8 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
                 failures: 0,
                 own_changes: Vec::new(),
                 allowance: Allowance(now),
+                is_backlog: false,
+                is_due: false,
             };
             self.entries.insert(key.clone(), entry);
             return self.admit(key, priority, now);
@@ -142,6 +172,34 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
         }
     }
 
+    pub fn release_backlog(&mut self) {
+        self.backlog_holds -= 1;
+        self.backlog_end = self.arrivals;
+    }
+
+    /// Whether a key that was ready when the last backlog was released has yet to end its run.
+    pub fn has_backlog(&self) -> bool {
+        let is_waiting = |ready: &BTreeMap<u64, K>| ready.keys().next().is_some_and(|first| *first <= self.backlog_end);
+        self.backlog_holds > 0 || self.backlog_running > 0 || self.ready.iter().any(is_waiting)
+    }
+
+    pub fn is_due(&self, key: &K) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.is_due)
+    }
+
+    /// What is next for a key, and how often in a row it has failed or asked to be requeued.
+    pub fn prospect(&self, key: &K, now: Instant) -> (Prospect, u32) {
+        let Some(entry) = self.entries.get(key) else { return (Prospect::Nothing, 0) };
+        let prospect = match entry.state {
+            State::Resting(_) => Prospect::Nothing,
+            State::Parked => Prospect::Parked,
+            State::Delayed(due) | State::Throttled(due) => Prospect::In(due.saturating_duration_since(now)),
+            State::Ready { .. } => Prospect::Queued,
+            State::Running(_) => Prospect::Running,
+        };
+        (prospect, entry.failures)
+    }
+
     /// The next key, or else when time alone may change that.
     pub fn pop(&mut self, now: Instant) -> Result<K, Option<Instant>> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
@@ -150,7 +208,11 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
                     self.timers.pop_first();
                     self.entries.remove(&key);
                 }
-                Entry { priority, .. } => self.admit(&key, priority, now),
+                Entry { priority, .. } => {
+                    let entry = self.entry(&key);
+                    entry.is_due |= matches!(entry.state, State::Delayed(_));
+                    self.admit(&key, priority, now);
+                }
             }
         }
 
@@ -162,8 +224,11 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
         let entry = self.entry(&key);
         entry.allowance.spend(RUN_RATE, now);
         let priority = entry.priority;
-        if let State::Ready { since, .. } = entry.state {
+        if let State::Ready { since, arrival } = entry.state {
             self.metrics.waited.observe((now - since).as_secs_f64());
+            let is_backlog = arrival <= self.backlog_end || self.backlog_holds > 0;
+            self.backlog_running += usize::from(is_backlog);
+            self.entry(&key).is_backlog = is_backlog;
         }
         self.set(&key, State::Running(None), priority);
         self.turns += 1;
@@ -173,7 +238,9 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
 
     pub fn finish(&mut self, key: &K, outcome: Outcome, changes: Vec<u64>, now: Instant) {
         self.running -= 1;
+        self.backlog_running -= usize::from(self.entries[key].is_backlog);
         let entry = self.entry(key);
+        (entry.is_backlog, entry.is_due) = (false, false);
         let State::Running(woken) = std::mem::replace(&mut entry.state, State::Parked) else {
             unreachable!("only a running key is finished")
         };

@@ -5,30 +5,47 @@ mod mailbox;
 mod mapping;
 mod primary;
 mod reads;
+mod wakes;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-pub(crate) use mailbox::{Address, Mailbox};
+pub(crate) use mailbox::{Address, Mailbox, Posted};
 pub(crate) use primary::Primary;
 pub(crate) use reads::{Read, Reads, Tracker};
+pub(crate) use wakes::{Wake, Wakes};
 
 use crate::{
     api::Resource,
     cache::{Subscription, Watch},
     interface::{Filter, Mapping},
-    model::{Event, Key},
+    model::{Event, Key, Object},
     queue::{Priority, Queue},
+    telemetry::QueueMetrics,
 };
 
 /// Where one controller's keys go. It outlives revisions.
 pub(crate) struct Inbox {
     pub queue: Arc<Queue<Key>>,
     pub reads: Reads,
+    pub wakes: Wakes,
+}
+
+impl Inbox {
+    pub fn new(metrics: QueueMetrics) -> Arc<Self> {
+        Arc::new(Self { queue: Queue::new(metrics), reads: Reads::default(), wakes: Wakes::default() })
+    }
+
+    fn wake(&self, key: &Key, event: &Event, wake: Option<Wake>) {
+        wake.into_iter().for_each(|wake| self.wakes.note(key, wake));
+        self.queue.wake(key, priority(event), change(event));
+    }
 }
 
 /// Joins one watch that a manifest declares to its controller.
 pub(crate) struct Route {
     pub watch: Arc<Watch>,
+    /// The watch's kind.
+    pub kind: Arc<str>,
     pub primary: Arc<Primary>,
     /// Whether `watch` is one of `primary`'s.
     pub is_primary: bool,
@@ -64,8 +81,22 @@ impl Route {
     /// Wakes the key with this namespace and name, unless no primary object could have them.
     pub fn wake(&self, namespace: Option<&str>, name: &str, event: &Event) {
         if let Some(key) = self.primary.key(namespace, name) {
-            self.inbox.queue.wake(&key, priority(event), change(event));
+            self.inbox.wake(&key, event, Wake::by(&self.kind, event, false));
         }
+    }
+
+    /// The first filter that keeps the object out, as it is now.
+    pub fn filter_against(&self, object: &Arc<Object>) -> Option<&Filter> {
+        self.filters.iter().find(|filter| !filter::passes(filter, &Event::Listed(object.clone())))
+    }
+
+    /// The keys that a change to the object would wake, but for those of a router.
+    pub fn keys_of(&self, object: &Arc<Object>) -> BTreeSet<Key> {
+        let mut keys = self.inbox.reads.readers(self.watch.topic(), &Event::Listed(object.clone()));
+        mapping::for_each_key(&self.mapping, self.primary.kind(), object, |namespace, name| {
+            keys.extend(self.primary.key(namespace, name));
+        });
+        keys
     }
 
     /// Whether this route's keys are its objects, and this one's is gone. Its return would wake it.
@@ -98,7 +129,7 @@ impl Route {
         if !matches!(event, Event::Listed(_)) {
             for inbox in &self.readers {
                 for key in inbox.reads.readers(self.watch.topic(), event) {
-                    inbox.queue.wake(&key, Priority::High, change(event));
+                    inbox.wake(&key, event, Wake::by(&self.kind, event, true));
                 }
             }
         }

@@ -25,7 +25,7 @@ impl Primary {
     }
 
     /// The key with this namespace and name, unless none of these objects could have them.
-    pub(super) fn key(&self, namespace: Option<&str>, name: &str) -> Option<Key> {
+    pub fn key(&self, namespace: Option<&str>, name: &str) -> Option<Key> {
         namespace.into_iter().chain([name]).try_for_each(|part| check_segment("name", part)).ok()?;
         let key = self.0.iter().find_map(|watch| watch.resource())?.key(namespace, name)?;
         let is_covered = |watch: &Arc<Watch>| watch.scope().query.covers_namespace(namespace);

@@ -168,12 +168,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{queue::Queue, telemetry::QueueMetrics};
+    use crate::telemetry::QueueMetrics;
 
     const TOPIC: Topic = Topic(1);
 
     fn inbox() -> Arc<Inbox> {
-        Arc::new(Inbox { queue: Queue::new(QueueMetrics::default()), reads: Reads::default() })
+        Inbox::new(QueueMetrics::default())
     }
 
     fn reconcile(inbox: &Arc<Inbox>, reads: impl IntoIterator<Item = Read>) -> Tracker {

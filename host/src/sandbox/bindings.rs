@@ -7,16 +7,19 @@ wasmtime::component::bindgen!({
         "kubegraft:controller/kube": async | trappable,
         "kubegraft:controller/charts": async | trappable,
         "kubegraft:controller/keys": async | trappable,
+        "kubegraft:controller/state": async | trappable,
+        "kubegraft:controller/runtime.event": async | trappable,
         default: trappable,
     },
     exports: { default: async },
-    with: { "kubegraft:controller/kube.cluster": crate::capabilities::Cluster },
+    with: { "kubegraft:controller/kube.cluster": crate::journal::Place },
 });
 
 pub(super) mod listener {
     wasmtime::component::bindgen!({
         path: "wit/listener",
         world: "server",
+        imports: { default: async | trappable },
         exports: { default: async },
     });
 

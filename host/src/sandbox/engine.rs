@@ -28,11 +28,13 @@ pub struct SandboxOptions {
     /// How many calls may run at once, over all plugins; at least 16. One plugin gets at most half.
     /// Default: 256.
     pub max_calls: u32,
+    /// Where to put a copy of each module that compiles, beside the traces that name it.
+    pub(crate) keep_modules_in: Option<PathBuf>,
 }
 
 impl Default for SandboxOptions {
     fn default() -> Self {
-        Self { cache_dir: None, max_calls: 256 }
+        Self { cache_dir: None, max_calls: 256, keep_modules_in: None }
     }
 }
 
@@ -44,6 +46,7 @@ pub(super) struct Shared {
     pub engine: Engine,
     pub linker: Linker<Guest>,
     pub cache: Option<CompileCache>,
+    pub keep_modules_in: Option<PathBuf>,
     pub ticker: Ticker,
     /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
     pub slots: Semaphore,
@@ -76,6 +79,7 @@ impl Sandbox {
             engine,
             linker,
             cache,
+            keep_modules_in: options.keep_modules_in,
             ticker,
             slots: Semaphore::new(max_calls as usize),
             spare_slots: Arc::new(Semaphore::new(spares as usize)),

@@ -4,8 +4,9 @@ use wasmtime::{WasmBacktrace, component::ResourceTableError};
 
 use super::guest::MAX_HANDLES;
 use crate::{
-    capabilities::clip,
     interface::{Size, Span},
+    journal::Stop,
+    model::clip,
 };
 
 const BACKTRACE_FRAMES: usize = 16;
@@ -23,6 +24,8 @@ pub(crate) enum Fault {
     Memory(Size),
     #[error("the plugin holds over {MAX_HANDLES} handles; drop each when done with it")]
     Handles,
+    #[error("{0}")]
+    Stopped(Stop),
     #[error("the plugin trapped: {cause}")]
     Trap { cause: String, backtrace: Option<String> },
 }

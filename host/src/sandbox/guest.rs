@@ -4,7 +4,7 @@ use wasmtime::{Engine, Store, UpdateDeadline, component::ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::WasiHttpCtx;
 
-use super::{budget::MemoryBudget, output::Output};
+use super::{budget::MemoryBudget, chance, output::Output};
 use crate::{capabilities::Call, interface::Limits};
 
 /// What a guest can make the host allocate for the arguments of one import, or for a result.
@@ -65,7 +65,9 @@ impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         let (ctx, _) = self.wasi.get_or_insert_with(|| {
             let outputs = ["stdout", "stderr"].map(|stream| Output::new(self.call.log.clone(), stream));
-            let ctx = WasiCtx::builder()
+            let mut wasi = WasiCtx::builder();
+            self.call.journal.chance().iter().for_each(|given| chance::provide(&mut wasi, given));
+            let ctx = wasi
                 .stdout(outputs[0].clone())
                 .stderr(outputs[1].clone())
                 .allow_tcp(false)

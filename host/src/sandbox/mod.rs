@@ -2,11 +2,13 @@
 
 mod bindings;
 mod budget;
+mod chance;
 mod compiled;
 mod engine;
 mod fault;
 mod guest;
 mod imports;
+mod kept;
 mod module;
 mod output;
 mod reuse;
@@ -16,6 +18,7 @@ mod ticker;
 pub(crate) use bindings::Failure;
 pub use engine::{Sandbox, SandboxOptions};
 pub(crate) use fault::Fault;
+pub(crate) use kept::kept_module;
 pub use module::Module;
-pub(crate) use module::Returned;
+pub(crate) use module::{Returned, ending_of};
 pub(crate) use shape::MAX_MODULE;

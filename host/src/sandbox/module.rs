@@ -17,13 +17,15 @@ use super::{
     budget::within_time,
     engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
     guest::Guest,
+    kept,
     reuse::{Spares, Used},
     shape::{self, CONTROLLER, LISTENER},
 };
 use crate::{
-    capabilities::{Call, clip},
-    interface::{Info, Limits, Manifest, Size},
-    model::{Event, Key},
+    capabilities::Call,
+    interface::{Info, Limits, Manifest, Size, Span},
+    journal::Ending,
+    model::{Event, Key, clip},
     queue::Outcome,
 };
 
@@ -31,8 +33,23 @@ use crate::{
 /// runtime needs its memory for them too.
 const DESCRIBE_MEMORY: Size = Size(256 << 20);
 
+const MAX_ERROR_BYTES: usize = 4096;
+
 /// How a call ended: cut short by the host, failed by the plugin's own account, or with a value.
 pub(crate) type Returned<T> = Result<Result<T, Failure>, Fault>;
+
+/// As a journal words it. A plugin's account of its failure is cut to a length fit for a log.
+pub(crate) fn ending_of(returned: &Returned<Outcome>) -> Ending {
+    match returned {
+        Ok(Ok(Outcome::RequeueAfter(delay))) => Ending::RequeueAfter(Span(*delay)),
+        Ok(Ok(Outcome::Requeue)) => Ending::Requeue,
+        Ok(Ok(_)) => Ending::Done,
+        Ok(Err(Failure::Retry(error))) => Ending::Failed(clip(error, MAX_ERROR_BYTES)),
+        Ok(Err(Failure::Terminal(error))) => Ending::Terminal(clip(error, MAX_ERROR_BYTES)),
+        Err(Fault::Stopped(stop)) => Ending::Stopped(clip(&stop.to_string(), MAX_ERROR_BYTES)),
+        Err(fault) => Ending::Crashed(fault.to_string()),
+    }
+}
 
 /// A compiled plugin. Clones share the code.
 #[derive(Clone)]
@@ -67,6 +84,9 @@ impl Sandbox {
         let compile = move || {
             let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
             let component = span.in_scope(|| sandbox.0.compile(&bytes, &digest))?;
+            if let Some(folder) = &sandbox.0.keep_modules_in {
+                span.in_scope(|| kept::keep(folder, &digest, &bytes));
+            }
             anyhow::Ok((digest, Code::link(sandbox, &component)?))
         };
         let (digest, code) = tokio::task::spawn_blocking(compile).await.context("the compiler crashed")??;
@@ -167,6 +187,8 @@ impl Code {
         let sandbox = &self.sandbox.0;
         let _slots = sandbox.slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
         let _ticking = sandbox.ticker.keep_ticking();
+        // What an instance remembers is in no journal, and a rehearsal must leave nothing to remember.
+        let spares = spares.filter(|_| call.is_ordinary());
         let (mut store, instance, wear) = match spares.and_then(Spares::take) {
             Some(Used { mut store, instance, wear }) => {
                 Guest::resume(&mut store, call);
@@ -183,6 +205,9 @@ impl Code {
         });
         let ended = ended.await;
         let (call, is_clean) = store.data_mut().release();
+        if let Some(stop) = call.journal.stopped() {
+            return (Err(Fault::Stopped(stop)), call);
+        }
         let explain = |error| match store.data().memory.was_exceeded {
             true => Fault::Memory(limits.memory),
             false => Fault::trap(&error, call.log.last_words()),
@@ -223,7 +248,7 @@ impl Module {
             code.reconciler.load(&mut *store, &instance)?.call_describe(store, &config, namespace).await
         });
         let json = described.await.context("its `describe` failed")?;
-        let json = json.map_err(|problem| anyhow!(clip(&problem, 4096))).context("its config is invalid")?;
+        let json = json.map_err(|problem| anyhow!(clip(&problem, MAX_ERROR_BYTES))).context("its config is invalid")?;
         let manifest = Manifest::parse(&json).context("its manifest is invalid")?;
         ensure!(
             code.router.is_some() || manifest.routed_watches().next().is_none(),
@@ -280,20 +305,25 @@ impl Module {
         code.run(call, limits, self.spares.as_deref(), export).await
     }
 
-    pub(crate) async fn start(&self, call: Call, limits: &Limits) -> Returned<()> {
+    pub(crate) async fn start(&self, call: Call, limits: &Limits) -> (Returned<()>, Call) {
         let code = &self.loaded.code;
-        let Some(indices) = &code.lifecycle else { return Ok(Ok(())) };
-        code.run(call, limits, None, async |store, instance| {
+        let Some(indices) = &code.lifecycle else { return (Ok(Ok(())), call) };
+        let export = async |store: &mut Store<Guest>, instance: Instance| {
             indices.load(&mut *store, &instance)?.call_start(store).await
-        })
-        .await
-        .0
+        };
+        code.run(call, limits, None, export).await
     }
 
     /// The keys that the plugin maps an event to.
-    pub(crate) async fn route(&self, call: Call, limits: &Limits, watch: &str, event: &Event) -> Returned<Vec<Key>> {
+    pub(crate) async fn route(
+        &self,
+        call: Call,
+        limits: &Limits,
+        watch: &str,
+        event: &Event,
+    ) -> (Returned<Vec<Key>>, Call) {
         let code = &self.loaded.code;
-        let Some(indices) = &code.router else { return Ok(Ok(Vec::new())) };
+        let Some(indices) = &code.router else { return (Ok(Ok(Vec::new())), call) };
         let cause = match event {
             Event::Listed(_) => router::Cause::Listed,
             Event::Added(_) => router::Cause::Added,
@@ -308,6 +338,6 @@ impl Module {
                 .await?;
             Ok(keys.map(|keys| keys.into_iter().map(Key::from).collect()))
         };
-        code.run(call, limits, self.spares.as_deref(), export).await.0
+        code.run(call, limits, self.spares.as_deref(), export).await
     }
 }

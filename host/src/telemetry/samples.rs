@@ -16,6 +16,8 @@ pub(crate) enum Measure {
     Condition,
     Revision,
     Swaps,
+    Rollbacks,
+    RolloutPercent,
     Watches,
     CachedObjects,
 }
@@ -27,6 +29,8 @@ impl Measure {
             Self::Condition => ("kubegraft_condition", "Whether a Plugin's condition is true"),
             Self::Revision => ("kubegraft_revision_info", "The revision that runs"),
             Self::Swaps => ("kubegraft_swaps", "Revisions that replaced a running one"),
+            Self::Rollbacks => ("kubegraft_rollbacks", "Revisions that were rolled back"),
+            Self::RolloutPercent => ("kubegraft_rollout_percent", "The share of keys that a revision on trial has"),
             Self::Watches => ("kubegraft_watches", "Watches that plugins hold"),
             Self::CachedObjects => ("kubegraft_cached_objects", "Objects in the cache"),
         }
@@ -52,7 +56,8 @@ impl Samples {
 
     pub(super) fn encode(self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         for (measure, series) in self.0 {
-            let ((name, help), is_counter) = (measure.name_and_help(), measure == Measure::Swaps);
+            let ((name, help), is_counter) =
+                (measure.name_and_help(), matches!(measure, Measure::Swaps | Measure::Rollbacks));
             let kind = if is_counter { MetricType::Counter } else { MetricType::Gauge };
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for (labels, value) in series {

@@ -22,8 +22,8 @@ use tokio::{
 use super::{internal, proxy::Proxy};
 use crate::{
     api::Error,
-    capabilities::{Context, clip},
-    model::Key,
+    capabilities::Context,
+    model::{Key, clip},
 };
 
 /// Each takes a hundred megabytes or so.

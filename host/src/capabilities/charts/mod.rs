@@ -30,12 +30,17 @@ use crate::{
 const MAX_RELEASE_NAME: usize = 53;
 
 impl Call {
-    pub async fn release_status(&mut self, cluster: &Cluster, release: &Key) -> Result<Option<Release>, Error> {
+    pub(super) async fn release_status(&mut self, cluster: &Cluster, release: &Key) -> Result<Option<Release>, Error> {
         self.context()?.check_release(release)?;
         Ok(self.latest_record(cluster, release).await?.map(|record| record.release))
     }
 
-    pub async fn install_chart(&mut self, cluster: &Cluster, release: &Key, chart: &[u8]) -> Result<Release, Error> {
+    pub(super) async fn install_chart(
+        &mut self,
+        cluster: &Cluster,
+        release: &Key,
+        chart: &[u8],
+    ) -> Result<Release, Error> {
         let context = self.context_for_writing()?.clone();
         context.check_release(release)?;
         let chart =
@@ -59,7 +64,7 @@ impl Call {
             .release)
     }
 
-    pub async fn uninstall_chart(&mut self, cluster: &Cluster, release: &Key) -> Result<(), Error> {
+    pub(super) async fn uninstall_chart(&mut self, cluster: &Cluster, release: &Key) -> Result<(), Error> {
         let context = self.context_for_writing()?.clone();
         context.check_release(release)?;
         let _claim = Claim::new(cluster, release)?;

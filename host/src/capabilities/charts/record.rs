@@ -142,7 +142,7 @@ impl Call {
 
     /// Keeps the revision, so that the next one can clean up whatever it made.
     pub(super) async fn mark_failed(&mut self, cluster: &Cluster, record: Record) -> Result<(), Error> {
-        self.update(cluster, record.into_failed().map_err(super::internal)?, None).await.map(drop)
+        self.update(cluster, record.into_failed().map_err(super::internal)?.into(), None).await.map(drop)
     }
 }
 

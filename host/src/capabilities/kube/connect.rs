@@ -10,7 +10,11 @@ use crate::{
 const MAX_CONNECTS_PER_CALL: usize = 16;
 
 impl Call {
-    pub async fn connect(&mut self, kubeconfig: &[u8], options: Option<&[u8]>) -> Result<Cluster, Error> {
+    pub(in crate::capabilities) async fn connect(
+        &mut self,
+        kubeconfig: &[u8],
+        options: Option<&[u8]>,
+    ) -> Result<Cluster, Error> {
         let context = self.context()?.clone();
         if !context.manifest.capabilities.connect {
             return Err(Error::forbidden("the manifest does not request this; set capabilities.connect"));

@@ -3,6 +3,7 @@
 mod connect;
 mod read;
 mod relay;
+mod try_out;
 mod write;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ const STREAMING_SUBRESOURCES: [&str; 4] = ["attach", "exec", "portforward", "pro
 
 /// A cluster that a plugin holds a handle to.
 #[derive(Clone)]
-pub struct Cluster {
+pub(super) struct Cluster {
     credentials: Credentials,
     pub(super) client: Client,
 }
@@ -44,9 +45,9 @@ impl Cluster {
 
 impl Context {
     /// The home cluster, or a granted one.
-    pub fn cluster(&self, name: Option<&str>) -> Result<Cluster, Error> {
+    pub(super) fn cluster(&self, name: Option<&str>) -> Result<Cluster, Error> {
         let client = name.map_or(Some(&self.home), |name| self.grants.clusters.get(name)).ok_or_else(|| {
-            let name = super::clip(name.unwrap_or_default(), 100);
+            let name = crate::model::clip(name.unwrap_or_default(), 100);
             Error::forbidden(format_args!(
                 "the manifest does not request the cluster {name:?}; add it to capabilities.clusters"
             ))
@@ -72,11 +73,13 @@ struct Operation<'a> {
     cluster: &'a Cluster,
     resource: Arc<Resource>,
     options: Options,
+    /// Whether it is a dry run that the plugin takes for real.
+    is_rehearsed: bool,
 }
 
 impl Call {
     /// How a cluster serves a kind, as JSON; none if it does not.
-    pub async fn discover(&mut self, cluster: &Cluster, kind: &Kind) -> Result<Option<Vec<u8>>, Error> {
+    pub(super) async fn discover(&mut self, cluster: &Cluster, kind: &Kind) -> Result<Option<Vec<u8>>, Error> {
         match cluster.client.resolve(kind).await {
             Ok(resource) => Ok(Some(serde_json::to_vec(&*resource).expect("a Resource is plain data"))),
             Err(error) if error.is_not_served() => Ok(None),
@@ -98,7 +101,7 @@ impl<'a> Operation<'a> {
                 return Err(Error::forbidden(format_args!("plugins cannot use the subresource {subresource:?}")));
             }
         }
-        Ok(Self { context, cluster, resource, options })
+        Ok(Self { context, cluster, resource, options, is_rehearsed: false })
     }
 
     /// The key of an object that a call names.

@@ -33,7 +33,7 @@ pub(crate) struct OpenLists {
 }
 
 impl Call {
-    pub async fn get(
+    pub(in crate::capabilities) async fn get(
         &mut self,
         cluster: &Cluster,
         kind: &Kind,
@@ -67,7 +67,7 @@ impl Call {
         }
     }
 
-    pub async fn list(
+    pub(in crate::capabilities) async fn list(
         &mut self,
         cluster: &Cluster,
         kind: &Kind,
@@ -99,7 +99,7 @@ impl Call {
     }
 
     async fn list_in(&mut self, operation: &Operation<'_>, namespace: Option<&str>) -> Result<Page, Error> {
-        let Operation { context, cluster, resource, options } = operation;
+        let Operation { context, cluster, resource, options, .. } = operation;
         let query = Query {
             namespace: operation.namespace(namespace)?.map(str::to_owned),
             labels: options.label_selector.clone().unwrap_or_default(),
@@ -147,7 +147,7 @@ impl Call {
 
     /// Remembers a read, if this is a reconcile and some watch would report a change to it.
     fn track(&mut self, topic: Topic, read: impl FnOnce(Topic) -> Read) {
-        if let Some((context, Purpose::Reconcile(tracker))) = &mut self.scope
+        if let Some((context, Purpose::Reconcile(Some(tracker)))) = &mut self.scope
             && context.watches.iter().any(|watched| watched.tracks_reads && watched.watch.topic() == topic)
         {
             tracker.record(read(topic));

@@ -11,6 +11,7 @@ use crate::{
     cache::Target,
     capabilities::Call,
     interface::{Size, Verb},
+    journal::{Answer, Blob},
     model::{Key, Kind, Object},
 };
 
@@ -68,7 +69,12 @@ fn check_size(body: &[u8]) -> Result<(), Error> {
 }
 
 impl Call {
-    pub async fn create(&mut self, cluster: &Cluster, object: Vec<u8>, json: Option<&[u8]>) -> Result<Vec<u8>, Error> {
+    pub(in crate::capabilities) async fn create(
+        &mut self,
+        cluster: &Cluster,
+        object: Bytes,
+        json: Option<&[u8]>,
+    ) -> Result<Answer, Error> {
         let head = Head::of(&object)?;
         let operation = self.begin_write(cluster, Kind::new(&head.api_version, &head.kind), json, Verb::Create).await?;
         let namespace = operation.required_namespace(head.metadata.namespace.as_deref())?;
@@ -84,7 +90,12 @@ impl Call {
         self.send(&operation, Verb::Create, target, &request).await
     }
 
-    pub async fn update(&mut self, cluster: &Cluster, object: Vec<u8>, json: Option<&[u8]>) -> Result<Vec<u8>, Error> {
+    pub(in crate::capabilities) async fn update(
+        &mut self,
+        cluster: &Cluster,
+        object: Bytes,
+        json: Option<&[u8]>,
+    ) -> Result<Answer, Error> {
         let head = Head::of(&object)?;
         let operation = self.begin_write(cluster, Kind::new(&head.api_version, &head.kind), json, Verb::Update).await?;
         let key = operation.key(head.metadata.namespace.as_deref(), head.name().unwrap_or_default())?;
@@ -94,15 +105,15 @@ impl Call {
         self.send(&operation, Verb::Update, Target::Object(key), &request).await
     }
 
-    pub async fn patch(
+    pub(in crate::capabilities) async fn patch(
         &mut self,
         cluster: &Cluster,
         kind: Kind,
         (namespace, name): (Option<&str>, &str),
         how: PatchType,
-        patch: Vec<u8>,
+        patch: Bytes,
         json: Option<&[u8]>,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Answer, Error> {
         check_size(&patch)?;
         let operation = self.begin_write(cluster, kind, json, Verb::Patch).await?;
         let key = operation.key(namespace, name)?;
@@ -115,14 +126,14 @@ impl Call {
         self.send(&operation, Verb::Patch, Target::Object(key), &request).await
     }
 
-    pub async fn delete(
+    pub(in crate::capabilities) async fn delete(
         &mut self,
         cluster: &Cluster,
         kind: Kind,
         namespace: Option<&str>,
         name: &str,
         json: Option<&[u8]>,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Answer, Error> {
         let operation = self.begin_write(cluster, kind, json, Verb::Delete).await?;
         let key = operation.key(namespace, name)?;
         operation.authorize(Verb::Delete, key.namespace.as_deref(), Some(name))?;
@@ -149,9 +160,11 @@ impl Call {
         verb: Verb,
     ) -> Result<Operation<'a>, Error> {
         let context = self.context_for_writing()?.clone();
-        let options = options(json, verb)?;
+        let mut options = options(json, verb)?;
+        let is_rehearsed = self.rehearsal.is_some() && !options.dry_run;
+        options.dry_run |= is_rehearsed;
         let kind = options.parent.as_ref().map_or(kind, |parent| Kind::new(&parent.api_version, &parent.kind));
-        Operation::new(context, cluster, &kind, options).await
+        Ok(Operation { is_rehearsed, ..Operation::new(context, cluster, &kind, options).await? })
     }
 
     async fn send(
@@ -160,10 +173,13 @@ impl Call {
         verb: Verb,
         target: Target,
         request: &Request,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Answer, Error> {
+        if operation.is_rehearsed {
+            return operation.try_out(verb, target, request).await;
+        }
         let written = operation.write(verb, target, request).await?;
         self.note_changes(written.change);
-        Ok(written.object.map_or_else(|| written.reply.into(), |object| object.to_json(false)))
+        Ok(Answer::Bytes(written.into_reply()))
     }
 }
 
@@ -171,9 +187,17 @@ impl Call {
 pub(super) struct Written {
     pub reply: Bytes,
     /// The reply, if it is an object of the kind.
-    object: Option<Object>,
+    pub object: Option<Object>,
+    pub is_removed: bool,
     /// None for a dry run.
     pub change: Option<u64>,
+}
+
+impl Written {
+    /// As the plugin gets it.
+    pub fn into_reply(self) -> Blob {
+        self.object.map_or(Blob(self.reply), |object| object.to_json(false).into())
+    }
 }
 
 /// The UID that a delete removed at once, if it did, and whether its reply is a Status.
@@ -193,7 +217,8 @@ fn removed_uid(reply: &[u8], object: &Object) -> (Option<String>, bool) {
 impl Operation<'_> {
     /// Sends a write, and leaves the mark that lets later reads see it.
     pub(super) async fn write(&self, verb: Verb, target: Target, request: &Request) -> Result<Written, Error> {
-        let Self { context, cluster, resource, options } = self;
+        let Self { context, cluster, resource, options, .. } = self;
+        context.pace_write().await;
         let pending = (!options.dry_run).then(|| context.belongings.writes.begin(self.topic(), target));
         let reply = match cluster.client.send_to(resource, request).await {
             Ok(reply) => reply,
@@ -211,6 +236,7 @@ impl Operation<'_> {
             // Taking the last finalizer off is answered with the object as it was, old version and all.
             _ => (object.is_departing.then(|| object.uid.to_string()), false),
         };
+        let is_removed = removed.is_some();
         let change = pending.map(|pending| match removed {
             Some(uid) => {
                 pending.removed(&uid);
@@ -221,7 +247,7 @@ impl Operation<'_> {
                 object.change_id()
             }
         });
-        Ok(Written { reply, object: (self.is_about_the_object() && !is_status).then_some(object), change })
+        Ok(Written { reply, object: (self.is_about_the_object() && !is_status).then_some(object), is_removed, change })
     }
 
     /// An update or an apply can create its object, unless a UID ties it to an existing one. The API

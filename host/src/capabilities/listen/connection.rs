@@ -29,7 +29,7 @@ use super::{
     handler::Request,
     stall::Impatient,
 };
-use crate::{capabilities::clip, interface::Connection};
+use crate::{interface::Connection, model::clip};
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
 pub(super) const MAX_BODY_BYTES: usize = 3 << 20;

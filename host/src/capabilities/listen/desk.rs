@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::handler::{Handler, Part, Request, Unanswered, Wait};
-use crate::capabilities::{State, clip};
+use crate::{capabilities::State, model::clip};
 
 /// How long anything may take that a client, or a turn at the handler, is waited for.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);

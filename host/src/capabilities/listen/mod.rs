@@ -29,8 +29,11 @@ pub(crate) use self::{
     grant::Permit,
     handler::{Handler, Headers, Part, Request, Response, Unanswered, Wait},
 };
-use super::{Call, Context, Purpose, State, clip};
-use crate::interface::{ListenerOptions, document};
+use super::{Call, Context, Purpose, State};
+use crate::{
+    interface::{ListenerOptions, document},
+    model::clip,
+};
 
 const MAX_NAME_BYTES: usize = 512;
 const MAX_OPTIONS_BYTES: usize = 64 << 10;

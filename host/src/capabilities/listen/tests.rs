@@ -64,7 +64,7 @@ impl Handler for Script {
 }
 
 fn publish(state: &State, news: &str) {
-    state.commit(&[], vec![("news".into(), Some(news.into()))], Size(1000)).unwrap();
+    state.commit(&[], &[("news".into(), Some(Vec::from(news).into()))], Size(1000)).unwrap();
 }
 
 /// A handler that takes one call at a time.

@@ -13,22 +13,18 @@ use http_body_util::{BodyExt, Limited, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 use url::{Position, Url};
 
 use super::{HttpError, Network, dial};
-use crate::{
-    capabilities::Call,
-    interface::{Origin, Size},
-};
+use crate::interface::{Origin, Size};
 
 /// In each direction.
-const MAX_BODY: Size = Size(64 << 20);
-const MAX_OPEN_PER_CALL: usize = 16;
+pub(crate) const MAX_BODY: Size = Size(64 << 20);
 
-type ReplyBody = UnsyncBoxBody<Bytes, HttpError>;
+pub(super) type ReplyBody = UnsyncBoxBody<Bytes, HttpError>;
 
 /// How long each stage may take. The call's own timeout bounds the whole.
 #[derive(Clone, Copy)]
@@ -48,67 +44,11 @@ impl Default for Timeouts {
     }
 }
 
-/// Counts the requests that one call has open.
-#[derive(Default)]
-pub(crate) struct OpenRequests(Option<Arc<Semaphore>>);
-
-impl OpenRequests {
-    pub fn are_any(&self) -> bool {
-        self.0.as_ref().is_some_and(|free| free.available_permits() < MAX_OPEN_PER_CALL)
-    }
-}
-
-impl Call {
-    /// Sends a plugin's request, if its manifest requests the origin and the operator grants it.
-    pub fn send_http<B>(
-        &mut self,
-        request: Request<B>,
-        timeouts: Timeouts,
-    ) -> impl Future<Output = Result<Response<ReplyBody>, HttpError>> + use<B>
-    where
-        B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
-    {
-        let (context, log, body_log, span) =
-            (self.context().cloned(), self.log.clone(), self.log.clone(), tracing::Span::current());
-        let open = self
-            .open_requests
-            .0
-            .get_or_insert_with(|| Arc::new(Semaphore::new(MAX_OPEN_PER_CALL)))
-            .clone()
-            .try_acquire_owned();
-        let sent = async move {
-            let context = context.map_err(|error| HttpError::Invalid(error.message))?;
-            let open = open.map_err(|_| HttpError::TooManyOpen(MAX_OPEN_PER_CALL))?;
-            let origin = origin_of(&request)?;
-            if !context.manifest.capabilities.network.iter().any(|requested| requested.includes(&origin)) {
-                return Err(HttpError::NotRequested(origin));
-            }
-            context.home.write_deadline().map_err(|error| HttpError::Invalid(error.message))?;
-            let response = send(&context.network(), request, timeouts).await?;
-            // wasmtime tells the guest only that a body failed. This also holds the permit until the body goes.
-            let report = move |error| {
-                let _ = &open;
-                span.in_scope(|| body_log.warn(&format!("a reply was cut off: {error}")));
-                error
-            };
-            Ok(response.map(|body| body.map_err(report).boxed_unsync()))
-        };
-        // wasi:http gives the guest only a code, which does not say what to change.
-        async move {
-            sent.await.inspect_err(|error| {
-                if error.is_refusal() {
-                    log.warn(&format!("refused a request: {error}"));
-                }
-            })
-        }
-    }
-}
-
 fn url_of<B>(request: &Request<B>) -> Result<Url, HttpError> {
     Url::parse(&request.uri().to_string()).map_err(|error| HttpError::Invalid(format!("the URL is invalid: {error}")))
 }
 
-fn origin_of<B>(request: &Request<B>) -> Result<Origin, HttpError> {
+pub(super) fn origin_of<B>(request: &Request<B>) -> Result<Origin, HttpError> {
     Origin::of(&url_of(request)?).map_err(HttpError::Invalid)
 }
 

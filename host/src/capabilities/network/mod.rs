@@ -1,5 +1,6 @@
 //! Connections to the outside, confined to the operator's grants.
 
+mod exchange;
 mod grant;
 mod http;
 
@@ -10,9 +11,10 @@ use std::{
     time::Duration,
 };
 
+pub(super) use exchange::OpenRequests;
 pub use grant::NetworkGrant;
-pub(crate) use http::Timeouts;
-pub(super) use http::{OpenRequests, send};
+pub(super) use http::send;
+pub(crate) use http::{MAX_BODY as MAX_HTTP_BODY, Timeouts};
 use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
 
 use super::Context;
@@ -54,6 +56,32 @@ impl HttpError {
     /// Whether the host, and not the network, stopped the request.
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::NotRequested(_) | Self::NotGranted(_) | Self::AddressNotGranted(_))
+    }
+
+    /// Its name among the error codes of `wasi:http`.
+    pub fn reason(&self) -> &'static str {
+        let is_certificate = |error: &io::Error| {
+            matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
+        };
+        match self {
+            Self::Invalid(_) => "HttpRequestUriInvalid",
+            Self::NotRequested(_) | Self::NotGranted(_) => "HttpRequestDenied",
+            Self::AddressNotGranted(_) => "DestinationIpProhibited",
+            Self::TooManyOpen(_) => "ConnectionLimitReached",
+            Self::Resolve(_, error) if error.kind() == io::ErrorKind::TimedOut => "DnsTimeout",
+            Self::Resolve(..) => "DnsError",
+            Self::Connect(_, error) => match error.kind() {
+                io::ErrorKind::TimedOut => "ConnectionTimeout",
+                io::ErrorKind::ConnectionRefused => "ConnectionRefused",
+                _ => "DestinationUnavailable",
+            },
+            Self::Tls(_, error) if is_certificate(error) => "TlsCertificateError",
+            Self::Tls(..) => "TlsProtocolError",
+            Self::Protocol(_, error) if error.is_parse() || error.is_user() => "HttpProtocolError",
+            Self::Protocol(..) => "ConnectionTerminated",
+            Self::Timeout(_) => "HttpResponseTimeout",
+            Self::TooLarge(..) => "HttpResponseBodySize",
+        }
     }
 }
 

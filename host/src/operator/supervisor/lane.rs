@@ -24,6 +24,10 @@ struct Guard {
 }
 
 impl Staged {
+    pub fn new(host: &Host, id: RevisionId, spec: Spec, revision: Revision) -> Result<Self, Setback> {
+        Ok(Self { id, spec, candidate: Candidate::new(host, revision)?, guard: None })
+    }
+
     /// Gets it ready, and from then on notifies `wake` if it loses the rights to its watches.
     pub async fn prepare(&mut self, wake: &Arc<Notify>) -> Result<(), Setback> {
         self.guard = None;
@@ -72,7 +76,7 @@ impl Lane {
         if self.staged.as_ref().is_some_and(|staged| staged.id == id) {
             return Ok(None);
         }
-        Ok(self.staged.replace(Staged { id, spec, candidate: Candidate::new(host, new)?, guard: None }))
+        Ok(self.staged.replace(Staged::new(host, id, spec, new)?))
     }
 
     /// Logs a failure and plans the next attempt. Returns whether it says something new.

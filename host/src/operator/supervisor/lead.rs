@@ -6,18 +6,19 @@ use tokio::time::sleep;
 
 use super::{Lane, Supervisor, wait_until};
 use crate::{
-    capabilities::{Confinement, Severity},
+    capabilities::Confinement,
+    model::Severity,
     operator::{
         FinalizerSite, PluginObject, modules,
         publisher::Publisher,
-        spec::Spec,
+        spec::{Mode, Spec},
         status::{
             Active,
             ConditionType::{Ready, UpToDate},
-            Resolved, Status,
+            Phase, Resolved, Status,
         },
     },
-    plugin::{Cause, Setback, version_of},
+    plugin::{Cause, Held, Setback, version_of},
 };
 
 /// A hand-over that takes less leaves Ready as it is.
@@ -29,7 +30,7 @@ impl Supervisor {
         let (mut objects, wake) = (self.object.clone(), self.wake.clone());
         loop {
             let object = self.begin();
-            self.enforce(&object).await;
+            self.enforce(&object, publisher).await;
             tokio::select! {
                 () = self.converge(&object, publisher) => {}
                 () = wake.notified() => {}
@@ -39,7 +40,7 @@ impl Supervisor {
     }
 
     /// Stops what may no longer run, before anything slow is tried.
-    async fn enforce(&mut self, object: &PluginObject) {
+    async fn enforce(&mut self, object: &PluginObject, publisher: &Publisher) {
         if let Some(running) = &self.running {
             if let Some(revoked) = running.revoked() {
                 tracing::warn!(reason = revoked.message, "the right to a watch has ended");
@@ -52,16 +53,19 @@ impl Supervisor {
                 self.plugin.halt();
             }
         }
+        self.enforce_rollout(object, publisher).await;
         if object.spec.suspend {
             self.plugin.drain(self.site.settings.grace).await;
-            (self.running, self.wanted, self.last_good) = Default::default();
+            (self.running, self.rollout, self.wanted, self.last_good) = Default::default();
         }
     }
 
     /// Tries until there is nothing left to try, and then waits for ever.
     async fn converge(&mut self, object: &PluginObject, publisher: &Publisher) {
         // What a standby kept warm goes first, since the spec may take long to fetch, or to fail.
-        if self.running.is_none() && self.last_good.staged.is_some() {
+        // Not so before a canary, whose keys it would get for a moment.
+        let has_canary = publisher.current().rollout_in(Phase::Canary).is_some();
+        if self.running.is_none() && self.last_good.staged.is_some() && !has_canary {
             let report_gap = async {
                 sleep(UNNOTICED_GAP).await;
                 publisher.update(|status| status.set(Ready, object.generation, false, "Loading", ""));
@@ -82,19 +86,20 @@ impl Supervisor {
             if self.wanted.setback.is_some() && self.last_good.is_due() {
                 self.try_last_good(object, publisher).await;
             }
+            self.advance_rollout(object, publisher).await;
             publisher.update(|status| self.report(object, status));
             self.starting = None;
-            wait_until([self.wanted.due, self.last_good.due].into_iter().flatten().min()).await;
+            // It may have to fetch the old revision, and need not hold up the news.
+            self.resume_observing(object, publisher).await;
+            wait_until([self.wanted.due, self.last_good.due, self.rollout_due()].into_iter().flatten().min()).await;
         }
     }
 
     async fn try_wanted(&mut self, object: &PluginObject, publisher: &Publisher) {
         match self.run_wanted(object, publisher).await {
-            Ok(active) => {
-                (self.wanted, self.last_good) = Default::default();
-                publisher.update(|status| status.active = Some(active));
-            }
+            Ok(()) => (self.wanted, self.last_good) = Default::default(),
             Err(setback) => {
+                self.call_off_canary(publisher, |wanted| wanted.generation != object.generation).await;
                 let (reason, note) = (format!("{:?}", setback.cause), setback.message.clone());
                 if self.wanted.failed(setback, self.plugin.running_digest().as_deref()) {
                     self.announce(Severity::Warning, &reason, &note);
@@ -105,7 +110,7 @@ impl Supervisor {
         }
     }
 
-    async fn run_wanted(&mut self, object: &PluginObject, publisher: &Publisher) -> Result<Active, Setback> {
+    async fn run_wanted(&mut self, object: &PluginObject, publisher: &Publisher) -> Result<(), Setback> {
         let load = async {
             if let Some(problem) = &object.problem {
                 return Err(Setback::lasting(Cause::InvalidSpec, problem));
@@ -116,20 +121,18 @@ impl Supervisor {
         let ((id, revision), spec) = load.await.inspect_err(|_| self.wanted.staged = None)?;
         let (digest, version) = (revision.module().digest().to_owned(), version_of(revision.module()));
         let active = Active { digest, version, generation: object.generation, spec: spec.clone() };
-        if self.running.as_ref().is_some_and(|running| running.id == id) {
-            return Ok(active);
+        if self.is_under_way(id, &active, object, publisher).await? {
+            return Ok(());
         }
 
         let _replaced = self.wanted.stage(&self.site.host, id, spec, revision)?;
         let staged = self.wanted.staged.as_mut().expect("it was just staged");
         staged.prepare(&self.wake).await?;
         let sites = FinalizerSite::all_of(&staged.candidate, &Confinement(staged.spec.namespaces.clone())).await;
-        publisher.update(|status| status.add_finalizers(sites));
-        self.plugin.activate(&mut staged.candidate).await?;
-        let reason = if self.running.is_some() { "Swapped" } else { "Started" };
-        self.running = self.wanted.staged.take();
-        self.announce(Severity::Normal, reason, &format!("version {} runs: {}", active.version, active.digest));
-        Ok(active)
+        if staged.spec.mode == Mode::Live {
+            publisher.update(|status| status.add_finalizers(sites));
+        }
+        self.bring_in(active, object, publisher).await
     }
 
     /// The spec, with a tag replaced by what it meant when this generation was first seen.
@@ -153,16 +156,7 @@ impl Supervisor {
     }
 
     async fn try_last_good(&mut self, object: &PluginObject, publisher: &Publisher) {
-        let run = async {
-            let Some(active) = publisher.current().active else { return Ok(()) };
-            self.prepare_last_good(&active, object).await?;
-            if let Some(staged) = &mut self.last_good.staged {
-                self.plugin.activate(&mut staged.candidate).await?;
-                self.running = self.last_good.staged.take();
-            }
-            Ok::<_, Setback>(())
-        };
-        match run.await {
+        match self.run_last_good(object, publisher).await {
             // What holds up the spec's revision too is retried, and reported, for that one.
             Err(setback) if self.wanted.setback.as_ref().is_none_or(|other| other.message != setback.message) => {
                 let _span = tracing::error_span!("fallback", revision = "last good").entered();
@@ -172,6 +166,29 @@ impl Supervisor {
                 self.last_good = Lane::default();
                 self.last_good.due = self.wanted.due.filter(|_| self.running.is_none());
             }
+        }
+    }
+
+    pub(super) async fn run_last_good(
+        &mut self,
+        object: &PluginObject,
+        publisher: &Publisher,
+    ) -> Result<Held, Setback> {
+        let Some(active) = publisher.current().active else { return Ok(None) };
+        self.prepare_last_good(&active, object).await?;
+        let Some(mode) = self.last_good.staged.as_ref().map(|staged| staged.spec.mode) else { return Ok(None) };
+        self.stop_unless_in(mode);
+        let staged = self.last_good.staged.as_mut().expect("it was just seen");
+        let held = self.plugin.activate(&mut staged.candidate).await?;
+        (self.running, self.rollout) = (self.last_good.staged.take(), None);
+        Ok(held)
+    }
+
+    /// A revision can't go on while one in another mode starts, as they share no `state`.
+    pub(super) fn stop_unless_in(&mut self, mode: Mode) {
+        if self.running.take_if(|running| running.spec.mode != mode).is_some() {
+            self.rollout = None;
+            self.plugin.halt();
         }
     }
 
@@ -198,8 +215,13 @@ impl Supervisor {
                 status.set(kind, generation, false, "Suspended", "spec.suspend is set");
             });
         }
-        if self.wanted.setback.is_none() {
-            status.set(UpToDate, generation, true, "Current", "");
+        match status
+            .rollout_in(Phase::Canary)
+            .map(|it| format!("version {} has {}% of the keys", it.version, it.percent))
+        {
+            _ if self.wanted.setback.is_some() => {}
+            Some(progress) => status.set(UpToDate, generation, false, "RollingOut", &progress),
+            None => status.set(UpToDate, generation, true, "Current", ""),
         }
         self.report_outdated(object, status);
         match (&self.running, &self.wanted.setback) {
@@ -210,6 +232,9 @@ impl Supervisor {
                 status.set(Ready, generation, false, &format!("{cause:?}"), &self.plugin.log().redact(&message));
             }
             (_, Some(_)) => status.set(Ready, generation, true, "Running", "the last good revision runs"),
+            (Some(running), None) if running.spec.mode == Mode::DryRun => {
+                status.set(Ready, generation, true, "DryRun", "it runs, and changes nothing");
+            }
             (_, None) => status.set(Ready, generation, true, "Running", ""),
         }
     }

@@ -1,10 +1,11 @@
 //! Follows one Plugin object for as long as it exists.
 //!
 //! The leader runs the revision in the spec, or else the last good one, which it records in the
-//! status. A standby keeps that recorded revision compiled and synced, and runs nothing.
+//! status. Between the two, a rollout has both at hand. A standby keeps that recorded revision compiled and synced, and runs nothing.
 
 mod lane;
 mod lead;
+mod rollout;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -15,10 +16,14 @@ use tokio::{
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use self::lane::{Lane, Staged};
+use self::{
+    lane::{Lane, Staged},
+    rollout::Rollout,
+};
 use super::{PluginObject, inputs::Inputs, loader::Loader, publisher::Publisher, release, serve::Site, status::Active};
 use crate::{
-    capabilities::{Recorder, Report, Severity},
+    capabilities::{Recorder, Report},
+    model::Severity,
     plugin::{Plugin, Setback},
 };
 
@@ -33,7 +38,9 @@ pub(super) struct Supervisor {
     wake: Arc<Notify>,
     loader: Loader,
     recorder: Recorder,
+    /// What `status.active` describes.
     running: Option<Staged>,
+    rollout: Option<Rollout>,
     wanted: Lane,
     last_good: Lane,
     /// Held until the first attempts have ended, which the host's readiness waits for.
@@ -45,9 +52,9 @@ impl Supervisor {
         let wake = Arc::new(Notify::new());
         let loader = Loader::new(site.clone(), plugin.log().clone(), Inputs::new(site.clone(), wake.clone()));
         let recorder = plugin.span().in_scope(|| Recorder::start("host", plugin.log().clone()));
-        let (running, wanted, last_good) = Default::default();
+        let (running, rollout, wanted, last_good) = Default::default();
         let starting = Some(site.starting.token());
-        Self { site, plugin, object, wake, loader, recorder, running, wanted, last_good, starting }
+        Self { site, plugin, object, wake, loader, recorder, running, rollout, wanted, last_good, starting }
     }
 
     /// Ends when the object is gone, or once the host has been told to stop and the plugin has drained.
@@ -65,7 +72,7 @@ impl Supervisor {
             }
             if term.is_some() {
                 self.plugin.reset();
-                (self.wanted, self.last_good) = Default::default();
+                (self.rollout, self.wanted, self.last_good) = Default::default();
                 self.last_good.staged = self.running.take();
             }
         }
@@ -92,6 +99,8 @@ impl Supervisor {
                         wait_until(self.last_good.due).await;
                     }
                     tracing::info!(digest = active.digest, generation = active.generation, "plugin is on standby");
+                    self.starting = None;
+                    self.warm_for_rollout(&object).await;
                 } else {
                     self.last_good = Lane::default();
                 }
@@ -99,7 +108,9 @@ impl Supervisor {
                 pending().await
             };
             let differs = |now: &Arc<PluginObject>| {
-                (now.generation, &now.status.active) != (object.generation, &object.status.active)
+                let digest = |it: &PluginObject| it.status.rollout.as_ref().map(|rollout| rollout.digest.clone());
+                (now.generation, &now.status.active, digest(now))
+                    != (object.generation, &object.status.active, digest(&object))
             };
             tokio::select! {
                 () = stay_warm => {}
@@ -113,6 +124,7 @@ impl Supervisor {
     fn begin(&mut self) -> Arc<PluginObject> {
         let object = self.object.borrow().clone();
         self.plugin.log().set_level(object.spec.log_level.as_ref().and_then(|level| level.parse().ok()));
+        *self.plugin.slot().recorded.lock() = object.spec.record;
         self.loader.inputs.forget();
         (self.wanted.due, self.last_good.due) = (Some(Instant::now()), Some(Instant::now()));
         object

@@ -2,10 +2,9 @@
 
 use wasmtime::component::Resource;
 
-use super::{Reply, reply};
+use super::Reply;
 use crate::{
-    capabilities::Cluster,
-    interface::Release,
+    journal::{Ask, Place},
     sandbox::{
         bindings::{
             charts,
@@ -15,21 +14,16 @@ use crate::{
     },
 };
 
-fn to_json(release: Release) -> Json {
-    serde_json::to_vec(&release).expect("a Release is plain data")
-}
-
 impl charts::Host for Guest {
-    async fn status(&mut self, cluster: Resource<Cluster>, release: Key) -> Reply<Option<Json>> {
-        let found = self.call.release_status(self.table.get(&cluster)?, &release.into()).await;
-        reply(found.map(|found| found.map(to_json)))
+    async fn status(&mut self, cluster: Resource<Place>, release: Key) -> Reply<Option<Json>> {
+        self.ask(Ask::ReleaseStatus { cluster: self.place(&cluster)?, release: release.into() }).await
     }
 
-    async fn install(&mut self, cluster: Resource<Cluster>, release: Key, chart: Json) -> Reply<Json> {
-        reply(self.call.install_chart(self.table.get(&cluster)?, &release.into(), &chart).await.map(to_json))
+    async fn install(&mut self, cluster: Resource<Place>, release: Key, chart: Json) -> Reply<Json> {
+        self.ask(Ask::Install { cluster: self.place(&cluster)?, release: release.into(), chart: chart.into() }).await
     }
 
-    async fn uninstall(&mut self, cluster: Resource<Cluster>, release: Key) -> Reply<()> {
-        reply(self.call.uninstall_chart(self.table.get(&cluster)?, &release.into()).await)
+    async fn uninstall(&mut self, cluster: Resource<Place>, release: Key) -> Reply<()> {
+        self.ask(Ask::Uninstall { cluster: self.place(&cluster)?, release: release.into() }).await
     }
 }

@@ -1,13 +1,11 @@
 //! `wasi:http/outgoing-handler`.
 
-use std::io::ErrorKind;
-
 use http_body_util::BodyExt;
 use tracing::Instrument;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
 
 use crate::{
-    capabilities::{Call, HttpError, Timeouts},
+    capabilities::{Call, MAX_HTTP_BODY, Timeouts},
     sandbox::guest::Guest,
 };
 
@@ -32,9 +30,10 @@ impl WasiHttpHooks for Call {
             first_byte: options.first_byte_timeout.unwrap_or(usual.first_byte),
             between_bytes: options.between_bytes_timeout.unwrap_or(usual.between_bytes),
         };
-        let sent = self.send_http(request, timeouts).in_current_span();
+        let sent = self.exchange_http(request, timeouts).in_current_span();
         Box::new(async move {
-            let response = sent.await.map_err(code)?.map(|body| body.map_err(code).boxed_unsync());
+            let response = sent.await.map_err(|error| code(&error.reason))?;
+            let response = response.map(|body| body.map_err(|error| code(error.reason())).boxed_unsync());
             // The body drives its own connection.
             Ok((response, Box::new(async { Ok(()) }) as Pending<()>))
         })
@@ -46,27 +45,22 @@ impl WasiHttpHooks for Call {
     }
 }
 
-fn code(error: HttpError) -> Error {
-    let is_certificate = |error: &std::io::Error| {
-        matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
-    };
-    match error {
-        HttpError::Invalid(_) => Error::HttpRequestUriInvalid,
-        HttpError::NotRequested(_) | HttpError::NotGranted(_) => Error::HttpRequestDenied,
-        HttpError::AddressNotGranted(_) => Error::DestinationIpProhibited,
-        HttpError::TooManyOpen(_) => Error::ConnectionLimitReached,
-        HttpError::Resolve(_, error) if error.kind() == ErrorKind::TimedOut => Error::DnsTimeout,
-        HttpError::Resolve(..) => Error::DnsError { rcode: None, info_code: None },
-        HttpError::Connect(_, error) => match error.kind() {
-            ErrorKind::TimedOut => Error::ConnectionTimeout,
-            ErrorKind::ConnectionRefused => Error::ConnectionRefused,
-            _ => Error::DestinationUnavailable,
-        },
-        HttpError::Tls(_, error) if is_certificate(&error) => Error::TlsCertificateError,
-        HttpError::Tls(..) => Error::TlsProtocolError,
-        HttpError::Protocol(_, error) if error.is_parse() || error.is_user() => Error::HttpProtocolError,
-        HttpError::Protocol(..) => Error::ConnectionTerminated,
-        HttpError::Timeout(_) => Error::HttpResponseTimeout,
-        HttpError::TooLarge(_, limit) => Error::HttpResponseBodySize(Some(limit.0)),
+fn code(reason: &str) -> Error {
+    match reason {
+        "ConnectionLimitReached" => Error::ConnectionLimitReached,
+        "ConnectionRefused" => Error::ConnectionRefused,
+        "ConnectionTerminated" => Error::ConnectionTerminated,
+        "ConnectionTimeout" => Error::ConnectionTimeout,
+        "DestinationIpProhibited" => Error::DestinationIpProhibited,
+        "DestinationUnavailable" => Error::DestinationUnavailable,
+        "DnsError" => Error::DnsError { rcode: None, info_code: None },
+        "DnsTimeout" => Error::DnsTimeout,
+        "HttpRequestDenied" => Error::HttpRequestDenied,
+        "HttpRequestUriInvalid" => Error::HttpRequestUriInvalid,
+        "HttpResponseBodySize" => Error::HttpResponseBodySize(Some(MAX_HTTP_BODY.0)),
+        "HttpResponseTimeout" => Error::HttpResponseTimeout,
+        "TlsCertificateError" => Error::TlsCertificateError,
+        "TlsProtocolError" => Error::TlsProtocolError,
+        _ => Error::HttpProtocolError,
     }
 }

@@ -1,10 +1,13 @@
 //! `kubegraft:controller/keys`.
 
-use super::{Reply, reply};
-use crate::sandbox::{bindings::keys, guest::Guest};
+use super::Reply;
+use crate::{
+    journal::Ask,
+    sandbox::{bindings::keys, guest::Guest},
+};
 
 impl keys::Host for Guest {
     async fn generate_rsa(&mut self, bits: u32) -> Reply<Vec<u8>> {
-        reply(self.call.generate_rsa(bits).await)
+        self.ask(Ask::GenerateRsa { bits }).await
     }
 }

@@ -2,10 +2,10 @@
 
 use wasmtime::component::Resource;
 
-use super::{Reply, reply};
+use super::Reply;
 use crate::{
-    api::{self, PatchType},
-    capabilities::Cluster,
+    api::PatchType,
+    journal::{Ask, Blob, Place},
     sandbox::{
         bindings::{
             kube,
@@ -15,18 +15,18 @@ use crate::{
     },
 };
 
-type Handle = Resource<Cluster>;
+type Handle = Resource<Place>;
 
 impl Guest {
-    fn handle_to(&mut self, cluster: Cluster) -> wasmtime::Result<Handle> {
+    fn handle_to(&mut self, place: Place) -> wasmtime::Result<Handle> {
         self.clusters += 1;
-        Ok(self.table.push(cluster)?)
+        Ok(self.table.push(place)?)
     }
 
-    fn hand_out(&mut self, cluster: Result<Cluster, api::Error>) -> Reply<Handle> {
-        match cluster {
-            Ok(cluster) => self.handle_to(cluster).map(Ok),
-            Err(error) => reply(Err(error)),
+    async fn open_cluster(&mut self, ask: Ask) -> Reply<Handle> {
+        match self.ask(ask).await? {
+            Ok(place) => self.handle_to(place).map(Ok),
+            Err(error) => Ok(Err(error)),
         }
     }
 }
@@ -35,25 +35,26 @@ impl kube::Host for Guest {}
 
 impl kube::HostCluster for Guest {
     async fn home(&mut self) -> wasmtime::Result<Handle> {
-        self.handle_to(self.call.context()?.cluster(None)?)
+        // `info` and `describe` have no settings, and no cluster either.
+        self.call.settings()?;
+        self.handle_to(Place::Home)
     }
 
     async fn named(&mut self, name: String) -> Reply<Handle> {
-        self.hand_out(self.call.context().and_then(|context| context.cluster(Some(&name))))
+        self.open_cluster(Ask::Named { name }).await
     }
 
     async fn connect(&mut self, kubeconfig: Vec<u8>, options: Option<Json>) -> Reply<Handle> {
-        let cluster = self.call.connect(&kubeconfig, options.as_deref()).await;
-        self.hand_out(cluster)
+        self.open_cluster(Ask::Connect { kubeconfig: kubeconfig.into(), options: options.map(Blob::from) }).await
     }
 
     async fn discover(&mut self, cluster: Handle, kind: Kind) -> Reply<Option<Json>> {
-        reply(self.call.discover(self.table.get(&cluster)?, &kind.into()).await)
+        self.ask(Ask::Discover { cluster: self.place(&cluster)?, kind: kind.into() }).await
     }
 
     async fn get(&mut self, cluster: Handle, kind: Kind, key: Key, options: Option<Json>) -> Reply<Option<Json>> {
-        let cluster = self.table.get(&cluster)?;
-        reply(self.call.get(cluster, &kind.into(), key.namespace.as_deref(), &key.name, options.as_deref()).await)
+        let (cluster, options) = (self.place(&cluster)?, options.map(Blob::from));
+        self.ask(Ask::Get { cluster, kind: kind.into(), key: key.into(), options }).await
     }
 
     async fn list(
@@ -63,17 +64,18 @@ impl kube::HostCluster for Guest {
         namespace: Option<String>,
         options: Option<Json>,
     ) -> Reply<kube::Page> {
-        let page =
-            self.call.list(self.table.get(&cluster)?, &kind.into(), namespace.as_deref(), options.as_deref()).await;
-        reply(page.map(|page| kube::Page { items: page.items, next: page.next }))
+        let (cluster, options) = (self.place(&cluster)?, options.map(Blob::from));
+        self.ask(Ask::List { cluster, kind: kind.into(), namespace, options }).await
     }
 
     async fn create(&mut self, cluster: Handle, object: Json, options: Option<Json>) -> Reply<Json> {
-        reply(self.call.create(self.table.get(&cluster)?, object, options.as_deref()).await)
+        let (cluster, options) = (self.place(&cluster)?, options.map(Blob::from));
+        self.ask(Ask::Create { cluster, object: object.into(), options }).await
     }
 
     async fn update(&mut self, cluster: Handle, object: Json, options: Option<Json>) -> Reply<Json> {
-        reply(self.call.update(self.table.get(&cluster)?, object, options.as_deref()).await)
+        let (cluster, options) = (self.place(&cluster)?, options.map(Blob::from));
+        self.ask(Ask::Update { cluster, object: object.into(), options }).await
     }
 
     async fn patch(
@@ -91,13 +93,13 @@ impl kube::HostCluster for Guest {
             kube::PatchType::Strategic => PatchType::Strategic,
             kube::PatchType::Apply => PatchType::Apply,
         };
-        let (cluster, key) = (self.table.get(&cluster)?, (key.namespace.as_deref(), key.name.as_str()));
-        reply(self.call.patch(cluster, kind.into(), key, how, patch, options.as_deref()).await)
+        let (cluster, options) = (self.place(&cluster)?, options.map(Blob::from));
+        self.ask(Ask::Patch { cluster, kind: kind.into(), key: key.into(), how, patch: patch.into(), options }).await
     }
 
     async fn delete(&mut self, cluster: Handle, kind: Kind, key: Key, options: Option<Json>) -> Reply<Json> {
-        let cluster = self.table.get(&cluster)?;
-        reply(self.call.delete(cluster, kind.into(), key.namespace.as_deref(), &key.name, options.as_deref()).await)
+        let (cluster, options) = (self.place(&cluster)?, options.map(Blob::from));
+        self.ask(Ask::Delete { cluster, kind: kind.into(), key: key.into(), options }).await
     }
 
     async fn drop(&mut self, cluster: Handle) -> wasmtime::Result<()> {

@@ -1,20 +1,23 @@
 //! `kubegraft:listener/listeners`.
 
 use crate::{
-    capabilities::listen,
+    api,
+    journal::Ask,
     sandbox::{bindings::listener::listeners, guest::Guest},
 };
 
-fn to_guest(listen::Error { reason, message }: listen::Error) -> listeners::Error {
-    listeners::Error { reason: reason.to_owned(), message }
+type Reply = wasmtime::Result<Result<(), listeners::Error>>;
+
+fn to_guest(api::Error { reason, message, .. }: api::Error) -> listeners::Error {
+    listeners::Error { reason, message }
 }
 
 impl listeners::Host for Guest {
-    fn open(&mut self, name: String, options: Vec<u8>) -> Result<(), listeners::Error> {
-        self.call.open_listener(&name, &options).map_err(to_guest)
+    async fn open(&mut self, name: String, options: Vec<u8>) -> Reply {
+        Ok(self.try_ask(Ask::OpenListener { name, options: options.into() }).await?.map_err(to_guest))
     }
 
-    fn close(&mut self, name: String) -> Result<(), listeners::Error> {
-        self.call.close_listener(&name).map_err(to_guest)
+    async fn close(&mut self, name: String) -> Reply {
+        Ok(self.try_ask(Ask::CloseListener { name }).await?.map_err(to_guest))
     }
 }

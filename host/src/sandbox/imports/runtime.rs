@@ -4,7 +4,8 @@ use tracing::Level;
 use wasmtime::Result;
 
 use crate::{
-    capabilities::Severity,
+    journal::Ask,
+    model::Severity,
     sandbox::{
         bindings::{runtime, types::Json},
         guest::Guest,
@@ -13,11 +14,11 @@ use crate::{
 
 impl runtime::Host for Guest {
     fn config(&mut self) -> Result<Json> {
-        Ok(self.call.context()?.config.clone())
+        Ok(self.call.settings()?.0.to_vec())
     }
 
     fn namespace(&mut self) -> Result<String> {
-        Ok(self.call.context()?.namespace.clone())
+        Ok(self.call.settings()?.1.to_owned())
     }
 
     fn log(&mut self, level: runtime::Level, message: String, fields: Vec<(String, String)>) -> Result<()> {
@@ -31,12 +32,18 @@ impl runtime::Host for Guest {
         Ok(())
     }
 
-    fn event(&mut self, regarding: Json, severity: runtime::Severity, reason: String, note: String) -> Result<()> {
+    async fn event(
+        &mut self,
+        regarding: Json,
+        severity: runtime::Severity,
+        reason: String,
+        note: String,
+    ) -> Result<()> {
         let severity = match severity {
             runtime::Severity::Normal => Severity::Normal,
             runtime::Severity::Warning => Severity::Warning,
         };
-        Ok(self.call.event(&regarding, severity, &reason, &note)?)
+        self.ask_or_trap(Ask::Event { regarding: regarding.into(), severity, reason, note }).await
     }
 
     fn measure(&mut self, metric: String, labels: Vec<(String, String)>, value: f64) -> Result<()> {

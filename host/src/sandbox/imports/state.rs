@@ -2,34 +2,36 @@
 
 use wasmtime::Result;
 
-use super::{Reply, reply};
-use crate::sandbox::{bindings::state, guest::Guest};
+use super::Reply;
+use crate::{
+    journal::{Ask, Blob},
+    sandbox::{bindings::state, guest::Guest},
+};
 
 impl state::Host for Guest {
-    fn get(&mut self, key: String) -> Result<Option<Vec<u8>>> {
-        Ok(self.call.context()?.belongings.state.get(&key))
+    async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>> {
+        self.ask_or_trap(Ask::GetState { key }).await
     }
 
-    fn keys(&mut self, prefix: String) -> Result<Vec<String>> {
-        Ok(self.call.context()?.belongings.state.keys(&prefix))
+    async fn keys(&mut self, prefix: String) -> Result<Vec<String>> {
+        self.ask_or_trap(Ask::ListState { prefix }).await
     }
 
-    fn compare_and_swap(&mut self, key: String, old: Option<Vec<u8>>, new: Option<Vec<u8>>) -> Reply<bool> {
-        self.commit(vec![(key.clone(), old)], vec![(key, new)])
+    async fn compare_and_swap(&mut self, key: String, old: Option<Vec<u8>>, new: Option<Vec<u8>>) -> Reply<bool> {
+        self.commit(vec![(key.clone(), old)], vec![(key, new)]).await
     }
 
-    fn scan(&mut self, prefix: String) -> Result<Vec<(String, Vec<u8>)>> {
-        let context = self.call.context()?;
-        Ok(context.belongings.state.scan(&prefix, context.manifest.limits.memory)?)
+    async fn scan(&mut self, prefix: String) -> Result<Vec<(String, Vec<u8>)>> {
+        self.ask_or_trap(Ask::ScanState { prefix }).await
     }
 
-    fn commit(&mut self, expected: Vec<state::Entry>, changes: Vec<state::Entry>) -> Reply<bool> {
-        let context = self.call.context()?;
-        reply(context.belongings.state.commit(&expected, changes, context.manifest.limits.state))
+    async fn commit(&mut self, expected: Vec<state::Entry>, changes: Vec<state::Entry>) -> Reply<bool> {
+        let [expected, changes] = [expected, changes]
+            .map(|entries| entries.into_iter().map(|(key, value)| (key, value.map(Blob::from))).collect());
+        self.ask(Ask::CommitState { expected, changes }).await
     }
 
-    fn delete_prefix(&mut self, prefix: String) -> Result<()> {
-        self.call.context()?.belongings.state.delete_prefix(&prefix);
-        Ok(())
+    async fn delete_prefix(&mut self, prefix: String) -> Result<()> {
+        self.ask_or_trap(Ask::ClearState { prefix }).await
     }
 }

@@ -12,6 +12,7 @@ const FINALIZER: &str = "example.kubegraft.io/config-map";
 plugin!(describe, crds = [include_str!("../crds/widgets.yaml")]);
 
 fn describe(_: &NoConfig) -> Result<Manifest<'_>> {
+    let reconcile = if cfg!(feature = "crash") { crash } else { reconcile };
     Ok(Manifest::new()
         .controller(Controller::new("widget", Watch::of::<Widget>(), reconcile).owns::<ConfigMap>())
         .finalizer(FINALIZER, Kind::of::<Widget>())
@@ -19,6 +20,11 @@ fn describe(_: &NoConfig) -> Result<Manifest<'_>> {
         .rule(Rule::of::<Widget>([Verb::Patch]).subresource("status"))
         .rule(Rule::of::<Widget>([Verb::Update]).subresource("finalizers"))
         .rule(Rule::of::<ConfigMap>([Verb::Create, Verb::Update, Verb::Delete])))
+}
+
+fn crash(key: &Key) -> Result<Action> {
+    reconcile(key)?;
+    panic!("this build is broken");
 }
 
 fn reconcile(key: &Key) -> Result<Action> {

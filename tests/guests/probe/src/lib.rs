@@ -1,9 +1,8 @@
 //! A guest that does whatever a test tells it to. But for HTTP it bypasses the SDK, so it can also do wrong.
 //!
 //! Its config holds its `manifest`, and scripts for `describe`, `start` and `route`. A reconcile runs
-//! the script in the annotation `script` of the Lease that its key names, or else
-//! the config's `absent`. A script is a list of
-//! steps, and the result of each is logged.
+//! the config's `always`, and then the script in the annotation `script` of the Lease that its key
+//! names, or else the config's `absent`. A script is a list of steps, and the result of each is logged.
 
 mod outside;
 mod steps;
@@ -37,7 +36,7 @@ fn parse(json: &[u8]) -> Value {
 
 impl reconciler::Guest for Probe {
     fn info() -> Vec<u8> {
-        let properties = json!({"manifest": {}, "describe": {}, "start": {}, "route": {}, "absent": {}});
+        let properties = json!({"manifest": {}, "describe": {}, "start": {}, "route": {}, "absent": {}, "always": {}});
         json!({"name": "probe", "version": "1", "configSchema": {"properties": properties, "additionalProperties": false}})
             .to_string()
             .into()
@@ -50,6 +49,7 @@ impl reconciler::Guest for Probe {
     }
 
     fn reconcile(_controller: String, key: Key) -> Result<reconciler::Outcome, Failure> {
+        steps::run(&parse(&runtime::config())["always"])?;
         let kind = Kind { api_version: "coordination.k8s.io/v1".into(), kind: "Lease".into() };
         let lease = Cluster::home().get(&kind, &key, None).map_err(|error| Failure::Retry(error.message))?;
         let Some(lease) = lease.as_deref().map(parse) else { return steps::run(&parse(&runtime::config())["absent"]) };

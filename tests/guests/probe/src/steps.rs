@@ -120,6 +120,11 @@ fn other(step: &Value) -> Result<Value, Error> {
             let value = text(&config, text(step, "key"));
             return Ok(json!({"length": value.len(), "text": value}));
         }
+        "chance" => {
+            let (now, random) = (wasip2::clocks::wall_clock::now(), wasip2::random::random::get_random_u64());
+            let data = json!({"now": format!("{}.{}", now.seconds, now.nanoseconds), "random": random.to_string()});
+            return kube(&json!({"do": "patch", "key": step["key"], "body": {"data": data}}));
+        }
         "surroundings" => return Ok(surroundings()),
         "event" => runtime::event(
             step["body"].to_string().as_bytes(),

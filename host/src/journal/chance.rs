@@ -1,0 +1,114 @@
+//! A call's clocks and random values, in a form that can be given to another call.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use crate::model::Key;
+
+/// Of each clock. Later readings are not kept, and a replay makes up its own.
+const MAX_READINGS: usize = 100_000;
+
+/// Clones are the same clocks.
+#[derive(Clone)]
+pub(crate) struct Chance {
+    pub(super) seed: [u8; 32],
+    pub began: Timestamp,
+    /// In nanoseconds since `began`. Both clocks read from it, and add to it once they are past its end.
+    tape: Arc<Mutex<Vec<u64>>>,
+    head: Arc<Mutex<Head>>,
+    /// Whether the time of day stays at `began`.
+    is_frozen: bool,
+}
+
+/// How far a call has read the tape.
+struct Head {
+    played: usize,
+    last: u64,
+    last_read: Instant,
+}
+
+impl Default for Head {
+    fn default() -> Self {
+        Self { played: 0, last: 0, last_read: Instant::now() }
+    }
+}
+
+impl Chance {
+    /// The real clocks, and a seed that nobody can guess.
+    pub fn real() -> Self {
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).expect("the system has randomness");
+        Self::recorded(seed, Timestamp::now(), Vec::new())
+    }
+
+    /// For two calls that must write the same time of day, however often each looks at the clock.
+    pub fn frozen() -> Self {
+        Self { is_frozen: true, ..Self::real() }
+    }
+
+    pub(super) fn recorded(seed: [u8; 32], began: Timestamp, readings: Vec<u64>) -> Self {
+        Self { seed, began, tape: Arc::new(Mutex::new(readings)), head: Arc::default(), is_frozen: false }
+    }
+
+    /// The same time of day, with random values and a tape of the key's own.
+    pub fn for_key(&self, key: &Key) -> Self {
+        let seed = Sha256::new_with_prefix(self.seed).chain_update(key.to_string()).finalize().into();
+        Self { is_frozen: self.is_frozen, ..Self::recorded(seed, self.began, Vec::new()) }
+    }
+
+    /// Gives, from the start, all that this one and the others rewound from it have given.
+    pub fn rewound(&self) -> Self {
+        Self { head: Arc::default(), ..self.clone() }
+    }
+
+    pub(super) fn readings(&self) -> Vec<u64> {
+        self.tape.lock().clone()
+    }
+
+    /// In nanoseconds. It never goes back.
+    pub fn elapsed(&self) -> u64 {
+        let (head, tape, now) = (&mut *self.head.lock(), &mut *self.tape.lock(), Instant::now());
+        let passed = (now - std::mem::replace(&mut head.last_read, now)).as_nanos() as u64;
+        let played = tape.get(head.played).copied();
+        head.last = played.unwrap_or(head.last.saturating_add(passed)).max(head.last);
+        if played.is_none() && tape.len() < MAX_READINGS {
+            tape.push(head.last);
+        }
+        head.played += 1;
+        head.last
+    }
+
+    pub fn since_epoch(&self) -> Duration {
+        let elapsed = if self.is_frozen { 0 } else { self.elapsed() };
+        self.began.as_duration().unsigned_abs() + Duration::from_nanos(elapsed)
+    }
+
+    /// Endless bytes that are fit for keys: SHA-256 in counter mode, which no library's update can
+    /// change under a stored trace. Streams of different names say nothing of each other.
+    pub fn random(&self, stream: &'static str) -> impl Iterator<Item = u8> + Send + use<> {
+        let keyed = Sha256::new_with_prefix(self.seed).chain_update(stream);
+        (0_u64..).flat_map(move |block| <[u8; 32]>::from(keyed.clone().chain_update(block.to_le_bytes()).finalize()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rewound_one_repeats_itself_and_then_goes_on() {
+        let sample = |it: &Chance| (it.elapsed(), it.since_epoch(), it.random("a").take(40).collect::<Vec<_>>());
+        let first = Chance::real();
+        let (seen, again) = (sample(&first), first.rewound());
+        assert_eq!(sample(&again), seen);
+        assert!(again.since_epoch() >= seen.1);
+        assert_ne!(sample(&Chance::real()).2, seen.2);
+        assert_ne!(first.random("b").take(40).collect::<Vec<_>>(), seen.2);
+    }
+}
