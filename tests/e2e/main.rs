@@ -1,9 +1,11 @@
 //! The end-to-end tests. They are one binary, so that they link once and share control planes.
 
+mod bundled_records;
 mod catapult;
 mod chart;
 mod compatibility;
 mod conformance;
+mod fleet;
 mod harness;
 mod host;
 mod inmemory_cluster;

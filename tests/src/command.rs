@@ -14,11 +14,10 @@ use serde_json::Value;
 
 use crate::{OrFail, parse_yaml, workspace};
 
-/// The `kubegraft` command, as Cargo built it for this test run, with the tests' compile cache.
+/// The `kubegraft` command, as Cargo built it for this test run or for the demo, with the tests' compile cache.
 pub fn kubegraft() -> Command {
     let path = std::env::var_os("CARGO_BIN_EXE_kubegraft-under-test");
-    let path = path.expect("only `cargo test` builds the host for a test; elsewhere, use `HostBuilder::binary`");
-    let mut command = Command::new(path);
+    let mut command = Command::new(path.unwrap_or_else(|| workspace::target_dir().join("debug/kubegraft").into()));
     command.env("KUBEGRAFT_CACHE_DIR", compile_cache());
     command
 }
@@ -53,6 +52,25 @@ pub fn succeed(command: &mut Command) -> String {
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{command:?} ended with {}:\n{stdout}{stderr}", output.status);
     stdout.into_owned()
+}
+
+/// How a command ended, for those whose exit code says more than failure.
+#[derive(Debug)]
+pub struct Ran {
+    /// Its exit code.
+    pub code: i32,
+    /// What it printed.
+    pub stdout: String,
+    /// What it remarked.
+    pub stderr: String,
+}
+
+/// Runs a command to its end. Servers of the test's own go on answering meanwhile.
+pub async fn run(command: &mut Command) -> Ran {
+    let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
+    let output = command.kill_on_drop(true).output().await.or_fail("run a command");
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
 /// The objects that `kubegraft manifests` prints.

@@ -1,18 +1,18 @@
 //! A namespace set up as the chart does it, for `kubegraft serve` as a local process.
 
-use std::{ffi::OsStr, path::PathBuf};
+use std::{ffi::OsStr, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Endpoint, Host, HostBuilder, Kind, Request, eventually, helm, includes, manifests, parse_yaml, read_yaml,
-    workspace,
+    Cluster, Endpoint, Host, HostBuilder, Kind, Request, eventually, helm, includes, kubegraft, manifests, parse_yaml,
+    read_yaml, workspace,
 };
 
 /// The chart's name for the host's account and Lease, in a release of the same name.
 const NAME: &str = "kubegraft";
 
-/// The Plugin CRD, a new namespace, and in it the chart's account with exactly the chart's RBAC.
+/// The CRDs, a new namespace, and in it the chart's account with exactly the chart's RBAC.
 pub struct Installation {
     /// As its administrator.
     pub cluster: Cluster,
@@ -25,7 +25,9 @@ impl Installation {
     /// Installs all of the chart that does not need a node.
     pub async fn new(cluster: &Cluster) -> Self {
         let chart = workspace::root().join("deploy/chart");
-        cluster.install_crd(read_yaml(chart.join("crds/plugins.yaml")).remove(0)).await;
+        for crd in read_yaml(chart.join("crds/plugins.yaml")) {
+            cluster.install_crd(crd).await;
+        }
         let namespace = cluster.namespace(NAME).await;
         let template = ["template", NAME, "--show-only=templates/rbac.yaml", "--namespace", &namespace].map(OsStr::new);
         for object in parse_yaml(&helm(template.into_iter().chain([chart.as_os_str()])).await) {
@@ -98,6 +100,20 @@ impl Installation {
         self.cluster.get(Kind::PLUGIN, &self.key(plugin)).await["status"].take()
     }
 
+    /// Waits until the Plugin's `status.rollout` has all that `pattern` has, and returns it.
+    pub async fn wait_rollout(&self, plugin: &str, pattern: Value) -> Value {
+        let matches = |plugin: &Value| includes(&plugin["status"]["rollout"], &pattern);
+        self.cluster.wait_for(Kind::PLUGIN, &self.key(plugin), matches).await["status"]["rollout"].take()
+    }
+
+    /// `kubegraft why` about an object in `namespace`, as the administrator.
+    pub fn why(&self, namespace: &str, object: &str) -> Command {
+        let mut command = kubegraft();
+        command.args(["why", object, "--namespace", namespace, "--host-namespace", &self.namespace, "--timeout=1m"]);
+        command.env("KUBECONFIG", self.cluster.kubeconfig());
+        command
+    }
+
     /// The requests of every [`host`](Self::host), from the audit log.
     pub async fn requests(&self) -> Vec<Request> {
         self.cluster.requests_by(&self.account(NAME)).await
@@ -109,7 +125,7 @@ impl Installation {
         let mut writes = self.requests().await;
         writes.retain(|request| request.is_write() && !request.resource.ends_with("reviews"));
         let is_the_hosts = |write: &Request| {
-            let is_own = write.subresource == "status" && write.resource == "plugins"
+            let is_own = write.subresource == "status" && write.group == "kubegraft.io"
                 || ["events", "leases"].contains(&&*write.resource);
             is_own && write.acting_as.is_empty() && write.namespace == self.namespace
         };

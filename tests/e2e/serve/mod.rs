@@ -1,12 +1,15 @@
 //! `kubegraft serve`, under exactly the chart's RBAC, and the commands that go with it.
 
 mod bad_input;
+mod dry_run;
 mod election;
 mod identity;
 mod lifecycle;
 mod manifests;
 mod removal;
+mod rollout;
 mod sources;
+mod why;
 
 use kubegraft_tests::{
     Cluster, Host, HostBuilder, Installation, Kind, Value, component, eventually, includes, json, key_of, kubegraft,

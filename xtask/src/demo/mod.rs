@@ -1,7 +1,6 @@
 //! `cargo xtask demo`: the bundled plugins in one host, on real control planes.
 
 mod narration;
-mod samples;
 mod scenes;
 mod stage;
 
@@ -52,6 +51,7 @@ async fn perform(slot: &mut Option<Stage>, keep: bool) -> Result<()> {
         suggestions.extend((scene.play)(stage).await?);
     }
     scenes::swap::play(stage).await?;
+    scenes::bad_upgrade::play(stage).await?;
 
     let Some(kubectl) = kubectl else { return Ok(()) };
     heading("Still running. Try these in another terminal, and press Ctrl-C here to stop");

@@ -36,6 +36,11 @@ pub fn fields(object: &Value, paths: &[&str]) {
     }
 }
 
+/// Shows lines that a command printed.
+pub fn excerpt<'a>(lines: impl Iterator<Item = &'a str>) {
+    lines.for_each(|line| println!("    {}", styled(AnsiColor::Green.on_default(), line)));
+}
+
 /// Shows a command to paste into a shell.
 pub fn command(purpose: &str, command: &str) {
     println!("{}\n{command}", styled(Style::new().dimmed(), format_args!("# {purpose}")));

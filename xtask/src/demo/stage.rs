@@ -3,12 +3,11 @@
 use std::{path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
-use kubegraft_tests::{ChartRepo, Cluster, Host, components, inmemory, json, workspace};
+use kubegraft_tests::{ChartRepo, Cluster, Host, components, inmemory, json, samples, workspace};
 
 use super::{
     narration::{fact, heading, say},
-    samples,
-    scenes::{SCENES, swap},
+    scenes::{SCENES, bad_upgrade, swap},
 };
 
 pub struct Stage {
@@ -30,6 +29,7 @@ impl Stage {
         crate::cargo(&["build", "--bin=kubegraft"]).await.context("the host does not build")?;
         let modules = components::build_all().await?;
         let replacement = components::build_variant(swap::PLUGIN, swap::FEATURE).await?;
+        components::build_variant(swap::PLUGIN, bad_upgrade::FEATURE).await?;
 
         heading("Starting two Kubernetes control planes");
         let start = Instant::now();
@@ -46,7 +46,6 @@ impl Stage {
         let charts = ChartRepo::serve(&[workspace::root().join("tests/charts/vcluster")]).await;
         let ports = inmemory::free_ports(16);
         let mut host = Host::on(&home)
-            .binary(workspace::target_dir().join("debug/kubegraft"))
             .cluster("service", &service)
             .charts(&charts.url())
             .await

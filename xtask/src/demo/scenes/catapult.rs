@@ -1,13 +1,10 @@
 //! An object is copied to a second cluster, and its status comes back.
 
 use anyhow::Result;
-use kubegraft_tests::{Kind, eventually, json, key_of};
+use kubegraft_tests::{Kind, eventually, json, key_of, samples};
 
 use super::{Scene, Stage, Suggestion};
-use crate::demo::{
-    narration::{fields, heading, say},
-    samples,
-};
+use crate::demo::narration::{fields, heading, say};
 
 pub const SCENE: Scene = Scene {
     plugin: "catapult",

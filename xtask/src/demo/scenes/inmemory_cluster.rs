@@ -7,13 +7,11 @@ use kubegraft_tests::{
     Cluster, Kind,
     inmemory::{self, Authority, CLUSTER, INFRASTRUCTURE, Kubectl, Role, Workload},
     json, key_of,
+    samples::{self, Created},
 };
 
 use super::{Scene, Stage, Suggestion};
-use crate::demo::{
-    narration::{fields, heading, quoted, say},
-    samples::{self, Created},
-};
+use crate::demo::narration::{fields, heading, quoted, say};
 
 pub const SCENE: Scene = Scene {
     plugin: "inmemory-cluster",

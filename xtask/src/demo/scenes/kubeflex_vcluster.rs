@@ -2,13 +2,10 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kubegraft_tests::{Cluster, Kind, Value, json, key_of};
+use kubegraft_tests::{Cluster, Kind, Value, json, key_of, samples};
 
 use super::{Scene, Stage, Suggestion};
-use crate::demo::{
-    narration::{fact, fields, heading, say},
-    samples,
-};
+use crate::demo::narration::{fact, fields, heading, say};
 
 pub const SCENE: Scene = Scene {
     plugin: "kubeflex-vcluster",

@@ -1,5 +1,6 @@
-//! A scene for each plugin, and the swap that ends the demo.
+//! A scene for each plugin, and the two upgrades that end the demo.
 
+pub mod bad_upgrade;
 mod catapult;
 mod inmemory_cluster;
 mod kubeflex_vcluster;

@@ -1,13 +1,10 @@
 //! A running plugin is replaced by one that behaves differently.
 
 use anyhow::{Context, Result, ensure};
-use kubegraft_tests::{Kind, Value, json, key_of, workspace};
+use kubegraft_tests::{Kind, Value, json, key_of, samples, workspace};
 
 use super::{Stage, widget};
-use crate::demo::{
-    narration::{fact, fields, heading, quoted, say},
-    samples,
-};
+use crate::demo::narration::{fact, fields, heading, quoted, say};
 
 /// The plugin that is swapped.
 pub const PLUGIN: &str = widget::SCENE.plugin;

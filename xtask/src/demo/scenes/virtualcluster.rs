@@ -1,13 +1,10 @@
 //! A VirtualCluster gets a namespace, a PKI and a control plane's workloads.
 
 use anyhow::{Context, Result};
-use kubegraft_tests::{Kind, json, key_of};
+use kubegraft_tests::{Kind, json, key_of, samples};
 
 use super::{Scene, Stage, Suggestion};
-use crate::demo::{
-    narration::{fact, fields, heading, say},
-    samples,
-};
+use crate::demo::narration::{fact, fields, heading, say};
 
 const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet");
 const SERVICE: Kind = Kind::new("v1", "Service");

@@ -1,13 +1,10 @@
 //! A Widget gets a ConfigMap, and gets it back when it is deleted.
 
 use anyhow::Result;
-use kubegraft_tests::{Kind, json, key_of};
+use kubegraft_tests::{Kind, json, key_of, samples};
 
 use super::{Scene, Stage, Suggestion};
-use crate::demo::{
-    narration::{fields, heading, say},
-    samples,
-};
+use crate::demo::narration::{fields, heading, say};
 
 pub const SCENE: Scene =
     Scene { plugin: "widget", home_setup: &[], service_setup: &[], play: |stage| Box::pin(play(stage)) };

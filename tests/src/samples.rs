@@ -1,7 +1,8 @@
 //! The sample objects in each plugin's `samples/` folder.
 
 use anyhow::{Context, Result};
-use kubegraft_tests::{Cluster, Kind, Value, key_of, read_yaml, workspace};
+
+use crate::{Cluster, Kind, Value, key_of, read_yaml, workspace};
 
 /// The documents in a file of a plugin's `samples/` folder.
 pub fn read(plugin: &str, file: &str) -> Result<Vec<Value>> {

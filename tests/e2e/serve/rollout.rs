@@ -1,0 +1,262 @@
+//! Canaries and rollbacks. A new `always` script in the probe's config is a new revision.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use kubegraft_tests::{Fault, Fleet, Match, Proxy, Reply};
+
+use super::*;
+
+const ELECT: [&str; 1] = ["--leader-elect"];
+
+fn trap() -> Value {
+    json!([{"do": "nonsense"}])
+}
+
+fn marker() -> Value {
+    json!([{"do": "log", "message": "new"}])
+}
+
+impl Scene {
+    async fn upgrade(&self, always: Value, rollout: Value) {
+        self.site.edit("a", json!({"config": {"always": always}, "rollout": rollout})).await;
+    }
+
+    async fn submit_many(&self, count: usize) -> BTreeSet<String> {
+        let mut keys = BTreeSet::new();
+        for number in 0..count {
+            keys.insert(key_of(&self.probe.submit(&format!("k{number}"), json!([])).await));
+        }
+        keys
+    }
+}
+
+fn keys_in(host: &Host, message: &str) -> BTreeSet<String> {
+    host.logs(&json!({"message": message})).iter().map(|line| line["key"].as_str().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn by_default_a_revision_that_traps_is_rolled_back_and_stays_out_until_the_spec_changes() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let host = scene.start().await;
+    probe.run(&host, json!([])).await;
+    scene.upgrade(trap(), Value::Null).await;
+    let spec = site.cluster.get(Kind::PLUGIN, &site.key("a")).await["spec"].take();
+
+    let message = scene.message("a", "UpToDate", "RolledBack").await;
+    let verdict =
+        format!("the new config fails on {}, where the old one does not: the plugin trapped", probe.key("run-0"));
+    assert_contains(&message, &verdict);
+    let event = scene.wait_event(&site.key("a"), "RolledBack").await;
+    assert!(includes(&event, &json!({"type": "Warning", "message": message})), "{event}");
+    assert_eq!(scene.message("a", "Ready", "Running").await, "the last good revision runs");
+    assert_contains(&scene.command(&["status", "a"]).unwrap(), "Rollout:    version 1, RolledBack since");
+    assert_eq!(probe.run(&host, json!([{"do": "countCalls"}])).await, [1]);
+    assert_eq!(host.metrics().await.sum("kubegraft_rollbacks_total", &[("plugin", "a")]), Some(1.0));
+    let plugin = site.cluster.get(Kind::PLUGIN, &site.key("a")).await;
+    assert_eq!((&plugin["spec"], &plugin["status"]["active"]["generation"]), (&spec, &json!(1)));
+    site.assert_writes_are_by("a").await;
+
+    host.stop().await;
+    let host = scene.host().start().await;
+    probe.run(&host, json!([])).await;
+    assert_eq!(keys_in(&host, "reconcile failed"), BTreeSet::new());
+
+    site.edit("a", json!({"logLevel": "debug"})).await;
+    site.wait_rollout("a", json!({"phase": "RolledBack", "generation": 3})).await;
+    scene.upgrade(marker(), json!({"interval": "0s"})).await;
+    site.wait_rollout("a", json!({"phase": "Complete", "generation": 4})).await;
+}
+
+#[tokio::test]
+async fn objects_that_the_old_revision_fails_on_too_are_not_held_against_the_new() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let host = scene.start().await;
+    let broken = [("trap", trap()), ("error", json!([{"do": "fail"}])), ("terminal", json!([{"do": "giveUp"}]))];
+    for (name, script) in &broken {
+        probe.submit(name, script.clone()).await;
+        host.wait_error(&probe.key(name), "").await;
+    }
+    scene.upgrade(marker(), json!({"interval": "1h"})).await;
+    site.wait_rollout("a", json!({"phase": "Observing"})).await;
+    // The old revision has never seen these.
+    for (name, script) in broken {
+        probe.submit(&format!("new-{name}"), script).await;
+        host.wait_error(&probe.key(&format!("new-{name}")), "").await;
+    }
+    site.edit("a", json!({"rollout": {"interval": "0s"}})).await;
+    site.wait_rollout("a", json!({"phase": "Complete"})).await;
+}
+
+#[tokio::test]
+async fn a_canary_keeps_its_keys_and_its_step_under_a_new_leader() {
+    let scene @ Scene { site, .. } = &Scene::new().await;
+    scene.install("a").await;
+    let keys = scene.submit_many(40).await;
+    let leader = scene.host().args(ELECT).start().await;
+    site.wait_current("a").await;
+    let standby = scene.host().args(ELECT).start().await;
+
+    scene.upgrade(marker(), json!({"steps": [30, 60], "interval": "1h"})).await;
+    let share: BTreeSet<_> = keys.iter().filter(|key| Fleet::is_in_share(key, 30)).cloned().collect();
+    let step = site.wait_rollout("a", json!({"phase": "Canary", "percent": 30, "reconciled": share.len()})).await;
+    assert_eq!(scene.message("a", "UpToDate", "RollingOut").await, "version 1 has 30% of the keys");
+    assert_eq!(keys_in(&leader, "new"), share);
+
+    leader.stop().await;
+    let has_all = async || Some(keys_in(&standby, "reconciled").len()).filter(|count| *count == 40).ok_or("fewer");
+    eventually("the new leader to reconcile every key", has_all).await;
+    assert_eq!(keys_in(&standby, "new"), share);
+    site.wait_rollout("a", step).await;
+
+    site.edit("a", json!({"rollout": {"interval": "0s"}})).await;
+    site.wait_rollout("a", json!({"phase": "Complete"})).await;
+    assert_eq!(keys_in(&standby, "new"), keys);
+    standby.wait_log(json!({"message": "canary runs", "percent": 60})).await;
+}
+
+#[tokio::test]
+async fn a_new_leader_rolls_back_a_revision_whose_errors_last() {
+    let scene @ Scene { site, probe } = &Scene::with(|probe| probe.watch(json!({}))).await;
+    let leader = scene.start().await;
+    site.cluster.create(probe.map("fuse", "v", json!({}))).await;
+    scene.submit_many(1).await;
+    scene.upgrade(json!([{"do": "get", "key": probe.key("fuse"), "require": true}]), json!({"interval": "1h"})).await;
+    site.wait_rollout("a", json!({"phase": "Observing", "reconciled": 1})).await;
+    leader.stop().await;
+
+    site.cluster.delete(MAP, &probe.key("fuse")).await;
+    let host = scene.host().start().await;
+    assert_contains(&scene.message("a", "UpToDate", "RolledBack").await, "a required object is missing");
+    probe.wait_reconciles(&host, "k0", 1).await;
+}
+
+#[tokio::test]
+async fn an_outage_holds_a_step_and_is_not_held_against_the_revision() {
+    let scene @ Scene { site, probe } = &Scene::with(|probe| probe.allow("", "configmaps", &["*"])).await;
+    let proxy = Proxy::to(&site.cluster).await;
+    scene.install("a").await;
+    let host = with_guests(site.host_on(&proxy)).start().await;
+    probe.run(&host, json!([])).await;
+    site.cluster.create(probe.map("m", "v", json!({}))).await;
+    // Only the new revision needs what is down, so the old one's rehearsal would pass.
+    let outage = proxy.inject(Match::new("get", "configmaps"), usize::MAX, Fault::Answer(Reply::status(503, "Down")));
+    scene.upgrade(json!([{"do": "get", "key": probe.key("m"), "require": true}]), json!({"interval": "0s"})).await;
+    // Twenty seconds of backoff, which no other error would be given.
+    host.wait_logs(json!({"message": "reconcile failed"}), 13).await;
+    let rollout = site.wait_rollout("a", json!({"phase": "Observing"})).await;
+    assert_contains(rollout["message"].as_str().unwrap(), "it is not clear yet why");
+    drop(outage);
+    probe.submit("run-0", json!([{"do": "countCalls"}])).await;
+    site.wait_rollout("a", json!({"phase": "Complete"})).await;
+}
+
+#[tokio::test]
+async fn a_500_or_a_timeout_that_the_revision_brings_on_itself_is_no_outage() {
+    let scene @ Scene { site, probe } = &Scene::with(|probe| probe.allow("", "configmaps", &["*"])).await;
+    let _host = scene.start().await;
+    scene.submit_many(1).await;
+    site.edit("a", json!({"limits": {"timeout": "2s"}})).await;
+    site.wait_current("a").await;
+    let misspelt = MAP.object(&probe.key("m"), json!({"dtaa": {}}));
+    let apply = json!([{"do": "patch", "how": "apply", "key": probe.key("m"), "body": misspelt, "require": true}]);
+    let endless = vec![json!({"do": "get", "key": probe.key("m")}); 5000];
+    for (always, error) in [(apply, "field not declared in schema"), (json!(endless), "did not return within 2s")] {
+        scene.upgrade(always, Value::Null).await;
+        assert_contains(&scene.message("a", "UpToDate", "RolledBack").await, error);
+    }
+}
+
+#[tokio::test]
+async fn a_canary_keeps_its_step_through_other_edits_and_both_revisions_get_a_rotated_secret() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let secret = |value: &str| Kind::SECRET.object(&site.key("s"), json!({"stringData": {"k": value}}));
+    site.apply([secret("first")]).await;
+    let host = scene.start().await;
+    let from = json!([{"key": "absent", "secretKeyRef": {"name": "s", "key": "k"}}]);
+    site.edit("a", json!({"configFrom": from, "rollout": {"interval": "0s"}})).await;
+    site.wait_rollout("a", json!({"phase": "Complete"})).await;
+    scene.upgrade(marker(), json!({"steps": [50], "interval": "1h"})).await;
+    site.wait_rollout("a", json!({"phase": "Canary"})).await;
+
+    site.edit("a", json!({"rollout": {"steps": [10, 50]}, "limits": {"writesPerSecond": 9}})).await;
+    site.wait_rollout("a", json!({"phase": "Canary", "percent": 50, "generation": 4})).await;
+    site.apply([secret("the second")]).await;
+    host.wait_logs(json!({"message": "canary runs", "percent": 50}), 3).await;
+    for is_new in [false, true] {
+        let name = (0..).map(|n| format!("q{n}")).find(|it| Fleet::is_in_share(&probe.key(it), 50) == is_new).unwrap();
+        probe.submit(&name, json!([{"do": "quoteConfig", "key": "absent"}])).await;
+        probe.wait_reconciles(&host, &name, 1).await;
+        let seen = results(&host, &json!({"key": probe.key(&name)}));
+        assert_eq!((seen.len(), &seen[seen.len() - 1]["length"]), (1 + usize::from(is_new), &json!(10)));
+    }
+}
+
+#[tokio::test]
+async fn a_new_leader_that_cannot_get_the_old_module_does_not_widen_the_canary() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let (modules, keys) = (tempfile::tempdir().unwrap(), scene.submit_many(10).await);
+    let (old, new) = (modules.path().join("probe.wasm"), modules.path().join("new.wasm"));
+    std::fs::copy(component("probe"), &old).unwrap();
+    std::fs::write(new, other_build()).unwrap();
+    // As in a new pod, no module is cached.
+    let (cache, host) = (tempfile::tempdir().unwrap(), || site.host().args(["--plugin-dir".as_ref(), modules.path()]));
+    scene.install("a").await;
+    let leader = host().start().await;
+    site.wait_current("a").await;
+    let canary = json!({"steps": [1], "interval": "1h"});
+    site.edit("a", json!({"source": {"file": {"path": "new.wasm"}}, "rollout": canary})).await;
+    site.wait_rollout("a", json!({"phase": "Canary"})).await;
+    leader.stop().await;
+
+    std::fs::remove_file(&old).unwrap();
+    let host = host().args(["--cache-dir".as_ref(), cache.path()]).start().await;
+    assert_contains(
+        &scene.message("a", "Ready", "SourceUnavailable").await,
+        "the old revision cannot run for the other keys",
+    );
+    assert_eq!(probe.reconciles(&host, "k0"), 0);
+    std::fs::copy(component("probe"), &old).unwrap();
+    host.wait_logs(json!({"message": "reconciled"}), keys.len()).await;
+    site.wait_reason("a", "UpToDate", "RollingOut").await;
+    site.wait_rollout("a", json!({"phase": "Canary", "percent": 1})).await;
+}
+
+#[tokio::test]
+async fn reverting_the_spec_calls_off_a_canary() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let host = scene.start().await;
+    scene.upgrade(marker(), json!({"steps": [99], "interval": "1h"})).await;
+    site.wait_rollout("a", json!({"phase": "Canary"})).await;
+    scene.upgrade(Value::Null, json!({})).await;
+    assert_eq!(site.wait_current("a").await["rollout"], Value::Null);
+    for key in scene.submit_many(3).await {
+        probe.wait_reconciles(&host, key.split_once('/').unwrap().1, 1).await;
+    }
+    assert_eq!(keys_in(&host, "new"), BTreeSet::new());
+}
+
+#[tokio::test]
+async fn failures_can_be_tolerated_and_rollback_turned_off() {
+    for rollout in [json!({"toleratedFailures": 2, "interval": "0s"}), json!({"rollback": false})] {
+        let scene @ Scene { site, probe } = &Scene::new().await;
+        scene.submit_many(2).await;
+        let host = scene.start().await;
+        scene.upgrade(trap(), rollout).await;
+        host.wait_logs(json!({"message": "reconcile failed", "key": probe.key("k0")}), 6).await;
+        assert_eq!(site.wait_current("a").await["active"]["generation"], 2);
+        assert_eq!(host.metrics().await.sum("kubegraft_rollbacks_total", &[]), Some(0.0));
+    }
+}
+
+#[tokio::test]
+async fn writes_wait_for_their_rate() {
+    let scene @ Scene { site, probe } = &Scene::with(|probe| probe.allow("", "configmaps", &["create"])).await;
+    let host = scene.start().await;
+    site.edit("a", json!({"limits": {"writesPerSecond": 2}})).await;
+    site.wait_current("a").await;
+    let create = |number| json!({"do": "create", "body": probe.map(&format!("m{number}"), "v", json!({}))});
+    let began = Instant::now();
+    assert_eq!(codes(&probe.run(&host, (0..8).map(create).collect()).await), [200; 8]);
+    // A second's worth goes at once. A slow machine can only make it longer.
+    assert!(began.elapsed().as_secs() >= 3, "{:?}", began.elapsed());
+}

@@ -1,0 +1,47 @@
+//! A broken build is caught twice: by a preview, and by its canary.
+
+use anyhow::{Result, ensure};
+use kubegraft_tests::{Fleet, Kind, component, json, kubegraft, run};
+
+use super::{Stage, swap::PLUGIN};
+use crate::demo::narration::{excerpt, fact, fields, heading, say};
+
+/// The Cargo feature that the broken widget is built with.
+pub const FEATURE: &str = "crash";
+const WIDGETS: usize = 50;
+
+pub async fn play(Stage { service: cluster, .. }: &Stage) -> Result<()> {
+    heading("A bad upgrade is caught");
+    say(format_args!(
+        "In the other cluster, `kubegraft serve` runs the widget from a Plugin object, for {WIDGETS} Widgets."
+    ));
+    let fleet @ Fleet { site, .. } = &Fleet::create(cluster, WIDGETS).await;
+    let host = fleet.start(site.host()).await;
+
+    say("The next build damages each ConfigMap, and then panics. `kubegraft diff OLD NEW` shows that beforehand:");
+    let mut diff = kubegraft();
+    diff.arg("diff").args([component(PLUGIN), fleet.build(FEATURE)]).env("KUBECONFIG", cluster.kubeconfig());
+    let preview = run(&mut diff).await;
+    ensure!(preview.code == 1, "the preview missed it: {preview:?}");
+    let first_object = preview.stdout.lines().take_while(|line| !line.starts_with("diff ") || line.ends_with("/w0"));
+    excerpt(first_object.chain(["..."]).chain(preview.stderr.lines().last()));
+
+    say("We roll it out anyway, to 10% of the keys first, and then touch nothing.");
+    fleet.upgrade(FEATURE, json!({"steps": [10, 50]})).await;
+    site.wait_rollout(PLUGIN, json!({"phase": "RolledBack"})).await;
+    let plugin = cluster.get(Kind::PLUGIN, &site.key(PLUGIN)).await;
+    fields(&plugin, &["status.rollout.phase", "status.rollout.percent", "status.rollout.message"]);
+    fleet.wait_greeting("hello").await;
+    let damaged = fleet.ever_shouted().await;
+    fact("ConfigMaps that it reached", format_args!("{} of {WIDGETS}", damaged.len()));
+    fact("right again", format_args!("{} of {WIDGETS}", fleet.greeting("hello").await.len()));
+
+    if let Some((namespace, name)) = damaged.first().and_then(|key| key.split_once('/')) {
+        say(format_args!("`kubegraft why widget/{name}` tells that object's side:"));
+        let why = run(&mut site.why(namespace, &format!("widget/{name}"))).await;
+        ensure!(why.code == 0, "{}", why.stderr);
+        excerpt(why.stdout.lines());
+    }
+    ensure!(host.stop().await.success(), "the host failed. Its log ends:\n{}", host.log_tail());
+    Ok(())
+}
