@@ -1,8 +1,10 @@
 //! The benchmarks, which `cargo xtask bench [NAME]` runs. Each prints its figures, and fails if it
-//! misses its target.
+//! has a target and misses it.
 
+mod cpu;
 mod handover;
 mod inmemory;
+mod languages;
 mod pki;
 
 use std::pin::Pin;
@@ -14,6 +16,7 @@ type Benchmark = fn() -> Pin<Box<dyn Future<Output = Result<()>>>>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("handover", || Box::pin(handover::run())),
     ("inmemory", || Box::pin(inmemory::run())),
+    ("languages", || Box::pin(languages::run())),
     ("pki", || Box::pin(pki::run())),
 ];
 

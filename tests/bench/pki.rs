@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kubegraft_tests::{Cluster, Host, Kind, json, read_yaml, workspace};
 
+use crate::cpu;
+
 const PLUGIN: &str = "virtualcluster";
 const TENANTS: usize = 11;
 const TARGET: Duration = Duration::from_secs(3);
@@ -20,13 +22,13 @@ pub async fn run() -> Result<()> {
 
     let mut costs = Vec::new();
     for n in 0..TENANTS {
-        let (kind, key, before) = (Kind::of(&tenant), format!("default/t{n}"), cpu_time(&host)?);
+        let (kind, key, before) = (Kind::of(&tenant), format!("default/t{n}"), cpu::of_host(&host)?);
         cluster.create(kind.object(&key, json!({"spec": tenant["spec"]}))).await;
         let pending = cluster.wait_for(kind, &key, |it| it["status"]["clusterNamespace"].is_string()).await;
         // It comes after the last Secret.
         let etcd = format!("{}/etcd", pending["status"]["clusterNamespace"].as_str().unwrap_or_default());
         cluster.wait_for(Kind::new("apps/v1", "StatefulSet"), &etcd, |_| true).await;
-        costs.push(cpu_time(&host)? - before);
+        costs.push(cpu::of_host(&host)? - before);
         cluster.delete(kind, &key).await;
         cluster.wait_gone(kind, &key).await;
     }
@@ -35,12 +37,4 @@ pub async fn run() -> Result<()> {
     println!("  CPU time of the host's process for each of {TENANTS} tenants: median {median:.2?}, most {most:.2?}");
     ensure!(most < TARGET, "a tenant's PKI must take less than {TARGET:?}");
     Ok(())
-}
-
-/// User and system time of all its threads, which Linux gives in hundredths of a second.
-fn cpu_time(host: &Host) -> Result<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", host.pid()))?;
-    let (_, fields) = stat.rsplit_once(')').context("an unexpected /proc/PID/stat")?;
-    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-    Ok(Duration::from_millis(ticks * 10))
 }
