@@ -23,6 +23,9 @@ mod capabilities;
 pub mod cli;
 pub mod devkit;
 mod disk;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod interface;
 mod journal;
 mod model;
@@ -41,7 +44,7 @@ mod telemetry;
 pub use api::Client;
 pub use capabilities::{Grants, ListenGrant, NetworkGrant};
 pub use plugin::{Host, Plugin, Revision};
-pub use sandbox::{Module, Sandbox, SandboxOptions};
+pub use sandbox::{Compiler, Module, Sandbox, SandboxOptions};
 
 /// Settings that make a property test try the same cases on every run.
 #[cfg(test)]

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Error, Fence, Request, Resource, discovery::Discovery};
+use super::{Disturbance, Error, Fence, Mishap, Request, Resource, discovery::Discovery};
 use crate::{
     interface::Size,
     model::{Kind, Object, fingerprint},
@@ -33,6 +33,7 @@ pub struct Client {
     /// The user that it impersonates.
     account: Option<HeaderValue>,
     fence: Option<Fence>,
+    disturbance: Option<Disturbance>,
 }
 
 /// The objects of one kind behind one [`Client`].
@@ -72,7 +73,7 @@ impl Client {
         );
         let transport = config.try_into().context("its credentials or certificates are unusable")?;
         let shared = Shared { id: fastrand::u64(..), transport, server, host_label, discovery: Discovery::default() };
-        Ok(Self { shared: Arc::new(shared), account: None, fence: None })
+        Ok(Self { shared: Arc::new(shared), account: None, fence: None, disturbance: None })
     }
 
     /// The same connection, impersonating `user`. No groups are sent, as they would replace a
@@ -95,6 +96,14 @@ impl Client {
 
     pub(crate) fn fence(&self) -> Option<Fence> {
         self.fence.clone()
+    }
+
+    pub(crate) fn disturbed(self, disturbance: Option<Disturbance>) -> Self {
+        Self { disturbance, ..self }
+    }
+
+    pub(crate) fn disturbance(&self, mishap: Mishap) -> Option<&Disturbance> {
+        self.disturbance.as_ref().filter(|disturbance| disturbance.mishap == mishap)
     }
 
     /// Until when it may write, if it may now.

@@ -1,12 +1,15 @@
 //! Finds credentials the way kubectl does.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::Client;
-use crate::interface::document;
+use crate::interface::{Size, document};
+
+/// Thousands of clusters, with their certificates.
+const MAX_KUBECONFIG: Size = Size(64 << 20);
 
 impl Client {
     /// Uses the given kubeconfig file, else `$KUBECONFIG` or `~/.kube/config`, else the pod's
@@ -29,6 +32,8 @@ impl Client {
         }
         let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
         let load = async {
+            let is_too_large = |file: &PathBuf| file.metadata().is_ok_and(|it| it.len() > MAX_KUBECONFIG.0);
+            ensure!(!files.iter().any(is_too_large), "it is over the limit of {MAX_KUBECONFIG}; check the path");
             let merged =
                 files.iter().try_fold(Kubeconfig::default(), |merged, file| merged.merge(Kubeconfig::read_from(file)?));
             Self::new(select(merged.map_err(without_content)?, context).await?)

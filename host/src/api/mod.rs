@@ -1,8 +1,9 @@
 //! Talks to an API server, in bytes: requests, discovery and credentials.
 
-mod aliases;
+mod all_kinds;
 mod client;
 mod discovery;
+mod disturbance;
 mod error;
 mod fence;
 mod kubeconfig;
@@ -13,6 +14,7 @@ mod untrusted;
 pub use client::Client;
 pub(crate) use client::{PAGE_SIZE, Topic};
 pub(crate) use discovery::Resource;
+pub(crate) use disturbance::{Disturbance, EVENT_LAG, Mishap};
 pub(crate) use error::Error;
 pub(crate) use fence::Fence;
 pub(crate) use request::{PatchType, Request};

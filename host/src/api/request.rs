@@ -1,13 +1,13 @@
 //! Builds requests in which a name can only ever be a name.
 
-use std::fmt::Display;
+use std::{borrow::Cow, fmt::Display};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Error, Resource};
-use crate::model::{Query, check_segment};
+use crate::model::{Query, check_segment, safe_as_yaml};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -131,6 +131,12 @@ impl Request {
             PatchType::Strategic => "application/strategic-merge-patch+json",
             PatchType::Apply => "application/apply-patch+yaml",
         };
+        let mut patch = patch.into();
+        if how == PatchType::Apply
+            && let Ok(Cow::Owned(safe)) = str::from_utf8(&patch).map(safe_as_yaml)
+        {
+            patch = safe.into();
+        }
         self.with_body(Method::PATCH, patch).with_content_type(HeaderValue::from_static(content_type))
     }
 

@@ -7,11 +7,11 @@ const MAX_FRAME_BYTES: usize = 32 << 20;
 
 /// A frame would be larger than any event.
 #[derive(Debug, PartialEq)]
-pub(super) struct Oversized;
+pub(crate) struct Oversized;
 
 /// The API server ends each event with a newline, and chunks fall anywhere.
 #[derive(Default)]
-pub(super) struct Frames {
+pub(crate) struct Frames {
     buffer: BytesMut,
     /// How much of the buffer is known to hold no newline.
     searched: usize,

@@ -1,6 +1,6 @@
 //! Keeps watched objects in memory, and knows when a read may be answered from there.
 
-mod frames;
+pub(crate) mod frames;
 mod reflector;
 mod store;
 mod watch;

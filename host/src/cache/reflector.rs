@@ -15,7 +15,7 @@ use super::{
     watch::{Health, Served, Shared},
 };
 use crate::{
-    api::{Client, Error, PAGE_SIZE, Request},
+    api::{Client, EVENT_LAG, Error, Mishap, PAGE_SIZE, Request},
     model::Query,
     pace::Backoff,
 };
@@ -153,6 +153,10 @@ async fn follow(watch: &Shared, client: &Client, position: &mut Position, failur
         while let Ok(Some(Ok(chunk))) = timeout(LONGEST_SILENCE, body.frame()).await {
             frames.push(chunk.data_ref().map_or(&[], |data| data));
             while let Some(frame) = frames.pop().map_err(|_| unreadable())? {
+                if disturb(client).await {
+                    *failures = 0;
+                    return Err(Error::new(410, "Gone", "an event was dropped on purpose"));
+                }
                 apply(watch, position, &frame)?;
             }
         }
@@ -163,6 +167,16 @@ async fn follow(watch: &Shared, client: &Client, position: &mut Position, failur
         *failures = 0;
     }
     result
+}
+
+/// Holds an event back under `kubegraft crashtest`, and returns whether to lose it.
+async fn disturb(client: &Client) -> bool {
+    let lost = client.disturbance(Mishap::LostEvents);
+    if let Some(disturbance) = lost.or(client.disturbance(Mishap::LateEvents)) {
+        disturbance.strike();
+        sleep(EVENT_LAG).await;
+    }
+    lost.is_some()
 }
 
 fn apply(watch: &Shared, position: &mut Position, frame: &[u8]) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! The one way from a plugin to the world: ask, write it in the journal, and answer.
 
-use super::{Call, Cluster, Purpose, State, listen};
+use super::{Call, Cluster, Purpose, State, crash_points::Crash, listen};
 use crate::{
     api::Error,
     interface::Release,
@@ -9,10 +9,12 @@ use crate::{
 
 impl Call {
     pub async fn ask(&mut self, ask: Ask) -> Result<Answer, Stop> {
-        match self.rehearsal {
-            Some(_) => Box::pin(self.rehearse(ask)).await,
-            None => self.exchange(&ask).await,
+        if self.rehearsal.is_some() {
+            return Box::pin(self.rehearse(ask)).await;
         }
+        let crash = self.crash_points.as_mut().and_then(|points| points.at(&ask));
+        let answer = if crash == Some(Crash::Before) { Answer::Withheld } else { self.exchange(&ask).await? };
+        if crash.is_some() { Err(self.journal.stop(Stop::CrashPoint)) } else { Ok(answer) }
     }
 
     pub(super) async fn exchange(&mut self, ask: &Ask) -> Result<Answer, Stop> {

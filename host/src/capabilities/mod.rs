@@ -1,6 +1,7 @@
 //! What a plugin can do, and the checks on doing it. Nothing here knows of Wasm.
 
 mod charts;
+mod crash_points;
 mod events;
 mod exchange;
 mod grants;
@@ -16,6 +17,7 @@ mod state;
 
 use std::sync::Arc;
 
+pub(crate) use crash_points::CrashPoints;
 pub(crate) use events::{Recorder, Report};
 pub use grants::Grants;
 pub(crate) use grants::{Account, Confinement};
@@ -106,6 +108,7 @@ pub(crate) struct Call {
     replayed: Option<Box<Subject>>,
     /// None if what it does is for real.
     rehearsal: Option<Rehearsal>,
+    pub crash_points: Option<CrashPoints>,
     /// The clusters that it has connected to.
     connected: Vec<Cluster>,
     /// When its wall time is up, at the earliest.

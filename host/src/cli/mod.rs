@@ -2,6 +2,7 @@
 
 mod build;
 mod completions;
+mod crashtest;
 mod dev;
 mod diff;
 mod inspect;
@@ -28,7 +29,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
     api::Client,
-    sandbox::{Sandbox, SandboxOptions},
+    interface::{Size, Span},
+    sandbox::{Compiler, Sandbox, SandboxOptions, compile_for_parent},
     telemetry::printable,
 };
 
@@ -53,6 +55,8 @@ enum Command {
     Run(run::Run),
     /// Run this project or local plugins on a throwaway control plane, and swap on save
     Dev(dev::Dev),
+    /// Check that crashes, and late or lost events, do not change what plugins make of a cluster
+    Crashtest(crashtest::Crashtest),
     /// Show what a plugin watches and asks for
     Inspect(inspect::Inspect),
     /// Show how two versions of a plugin would differ on the live objects, and change nothing
@@ -75,6 +79,13 @@ enum Command {
     Release(release::Release),
     /// Print the script that makes a shell complete these commands
     Completions(completions::Completions),
+    /// What the host runs as a child, to compile a module
+    #[command(hide = true)]
+    Compile {
+        memory: Size,
+        #[arg(long)]
+        compact: bool,
+    },
 }
 
 /// Ends the process with this code and no message, as the cause has been shown.
@@ -85,6 +96,10 @@ struct Exit(u8);
 /// Runs the `kubegraft` command with the process's arguments.
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
+    // A runtime's threads would count against its memory.
+    if let Command::Compile { memory, compact } = command {
+        return compile_for_parent(memory, compact).inspect_err(report).map_or(ExitCode::FAILURE, ExitCode::from);
+    }
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
@@ -92,6 +107,7 @@ pub fn main() -> ExitCode {
                 Command::Build(build) => build.execute().await,
                 Command::Run(run) => run.execute().await,
                 Command::Dev(dev) => dev.execute().await,
+                Command::Crashtest(crashtest) => exit_like_diff(crashtest.execute().await),
                 Command::Inspect(inspect) => inspect.execute().await,
                 Command::Diff(diff) => exit_like_diff(diff.execute().await),
                 Command::Push(push) => push.execute().await,
@@ -103,9 +119,10 @@ pub fn main() -> ExitCode {
                 Command::Replay(replay) => exit_like_diff(replay.execute().await),
                 Command::Release(release) => release.execute().await,
                 Command::Completions(completions) => completions.execute(),
+                Command::Compile { .. } => unreachable!("it needs no runtime"),
             }
         });
-        // A compilation can't be cancelled, and is no reason to linger.
+        // Work on a blocking thread can't be cancelled, and is no reason to linger.
         runtime.shutdown_background();
         result
     });
@@ -175,6 +192,12 @@ struct SandboxFlags {
     /// Where to keep modules and compiled code [default: kubegraft in the user's cache folder]
     #[arg(long, value_name = "DIR", env = "KUBEGRAFT_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
+    /// How much memory compiling one module may take
+    #[arg(long, value_name = "SIZE", default_value_t = Compiler::MEMORY)]
+    compile_memory: Size,
+    /// How long compiling one module may take
+    #[arg(long, value_name = "DURATION", default_value_t = Compiler::TIMEOUT)]
+    compile_timeout: Span,
 }
 
 impl SandboxFlags {
@@ -187,6 +210,10 @@ impl SandboxFlags {
     }
 
     fn options(&self, max_calls: u32) -> SandboxOptions {
-        SandboxOptions { cache_dir: self.cache_dir(), max_calls, ..SandboxOptions::default() }
+        // The link still leads to this very program once an upgrade has replaced its file.
+        let own = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
+        let program = own.or_else(|| std::env::current_exe().ok()).unwrap_or_else(|| "kubegraft".into());
+        let compiler = Some(Compiler { program, memory: self.compile_memory, timeout: self.compile_timeout.0 });
+        SandboxOptions { cache_dir: self.cache_dir(), max_calls, compiler, ..SandboxOptions::default() }
     }
 }

@@ -108,6 +108,10 @@ fn actions(verbs: &BTreeSet<Verb>) -> String {
         Verb::Bind => "bind",
         Verb::Escalate => "escalate",
         Verb::Use => "use",
+        Verb::Approve => "approve for",
+        Verb::Sign => "sign for",
+        Verb::Attest => "attest for",
+        Verb::Impersonate => "impersonate",
         Verb::Any => "do anything to",
     };
     let mut words: Vec<&str> =

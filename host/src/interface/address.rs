@@ -120,6 +120,10 @@ impl FromStr for ChartRepo {
     fn from_str(text: &str) -> Result<Self, String> {
         let registry = text.strip_prefix("oci://");
         let mut url = parse_url(&registry.map_or_else(|| text.to_owned(), |rest| format!("https://{rest}")))?;
+        // Docker Hub's name is not its registry's.
+        if registry.is_some() && url.host_str() == Some("docker.io") {
+            url.set_host(Some("registry-1.docker.io")).expect("it is a host name");
+        }
         // As with Docker, a registry on this machine is taken to speak plain HTTP.
         let is_local = |origin: Origin| {
             origin.address().map_or_else(|| origin.host.to_string() == "localhost", |address| address.is_loopback())
@@ -161,6 +165,13 @@ crate::model::serialized_as_text!(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn docker_hub_is_one_registry_under_both_names() {
+        let [short, long] =
+            ["docker.io", "registry-1.docker.io"].map(|host| format!("oci://{host}/a").parse::<ChartRepo>());
+        assert_eq!(short.unwrap().to_string(), long.unwrap().to_string());
+    }
 
     #[test]
     fn an_origin_includes_only_its_own_scheme_port_and_subdomains() {

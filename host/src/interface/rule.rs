@@ -33,7 +33,8 @@ pub struct Rule {
     pub verbs: Vec<Verb>,
 }
 
-/// An RBAC verb. Those after `delete` matter only to the API server, when a plugin creates roles.
+/// An RBAC verb. Those after `delete` matter only to the API server, as when a plugin creates a role or
+/// approves a certificate.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "Kubernetes defines these")]
@@ -49,6 +50,10 @@ pub enum Verb {
     Bind,
     Escalate,
     Use,
+    Approve,
+    Sign,
+    Attest,
+    Impersonate,
     #[serde(rename = "*")]
     Any,
 }

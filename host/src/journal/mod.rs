@@ -50,6 +50,8 @@ pub(crate) enum Stop {
     Diverged { ask: Box<Ask> },
     #[error("the recorded call ended while it waited for: {0}")]
     Unanswered(String),
+    #[error("it was ended at a crash point")]
+    CrashPoint,
 }
 
 /// Clones write to the same record.

@@ -5,12 +5,14 @@ mod object;
 mod query;
 mod selector;
 mod text;
+mod yaml;
 
 pub(crate) use key::{Key, Kind, check_segment};
 pub(crate) use object::{Event, Object};
 pub(crate) use query::Query;
 pub use selector::{FieldSelector, LabelSelector};
 pub(crate) use text::clip;
+pub(crate) use yaml::safe_as_yaml;
 
 /// The `type` of a Kubernetes Event.
 #[derive(Clone, Copy, Debug, serde::Deserialize, Eq, Hash, PartialEq, serde::Serialize)]

@@ -195,7 +195,9 @@ impl FromStr for FieldSelector {
             escaped = c == '\\' && !escaped;
             ends
         };
-        parse_terms(text, ends_term, parse_field_term, "a=b or a!=b").map(Self)
+        // Unlike in a label selector, an empty term is passed over.
+        let parse = |term: &str| if term.is_empty() { Some(None) } else { parse_field_term(term).map(Some) };
+        Ok(Self(parse_terms(text, ends_term, parse, "a=b or a!=b")?.into_iter().flatten().collect()))
     }
 }
 
@@ -255,6 +257,12 @@ mod tests {
 
     use super::*;
     use crate::model::Key;
+
+    #[test]
+    fn only_a_field_selector_may_have_an_empty_term() {
+        assert_eq!(",a=b,".parse::<FieldSelector>(), "a=b".parse());
+        assert!("a=b,".parse::<LabelSelector>().is_err());
+    }
 
     #[test]
     fn label_selectors_mean_what_they_mean_to_kubectl() {

@@ -30,7 +30,7 @@ const FETCH_RETRY: Backoff = Backoff { first: Duration::from_millis(500), longes
 /// The one in the spec, and the last good one.
 const KEPT: usize = 2;
 
-/// It goes on when the attempt that began it is called off, as compiling can't be.
+/// It goes on when the attempt that began it is called off, as the next will likely want it too.
 type Loading = Shared<BoxFuture<'static, Result<Module, Setback>>>;
 
 /// One Plugin's modules.

@@ -1,21 +1,24 @@
 //! One reconcile loop: takes keys from its queue and calls the current revision.
 
-use std::{hash::Hash, sync::Arc};
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
     Slot,
+    demotion::Demotion,
     records::Reconciled,
     running::Wired,
     trial::{Failure, Work},
     troubles::edition_of,
 };
 use crate::{
-    capabilities::{Call, Context, Finished, Purpose, Report},
-    journal::{Effects, Ending},
+    api::Mishap,
+    capabilities::{Call, Context, CrashPoints, Finished, Purpose, Report},
+    journal::{Effects, Ending, Stop},
     model::{Key, Severity},
     queue::{Outcome, Queue, Turn},
     route::{Inbox, Route, Tracker, Wake},
@@ -35,7 +38,9 @@ impl Controller {
     /// Has no workers yet.
     pub fn start(slot: Arc<Slot>, name: &str, metrics: Arc<ControllerMetrics>) -> Self {
         let inbox = Inbox::new(metrics.queue.clone());
-        let worker = Arc::new(Worker { slot, name: name.into(), inbox: inbox.clone(), metrics: metrics.clone() });
+        let crash_points = Mutex::default();
+        let worker =
+            Arc::new(Worker { slot, name: name.into(), inbox: inbox.clone(), metrics: metrics.clone(), crash_points });
         let dispatcher = dispatch(inbox.queue.clone(), move |turn| worker.clone().work(turn));
         Self { name: name.into(), inbox, metrics, _dispatcher: dispatcher }
     }
@@ -51,10 +56,13 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     AbortOnDropHandle::new(tokio::spawn(async move {
-        let mut turns = JoinSet::new();
+        let (mut turns, demotion) = (JoinSet::new(), Arc::<Demotion>::default());
         loop {
             tokio::select! {
-                turn = queue.next() => drop(turns.spawn(work(turn))),
+                turn = queue.next() => {
+                    let (demotion, work) = (demotion.clone(), Box::pin(work(turn)));
+                    turns.spawn(async move { demotion.run(work).await });
+                }
                 Some(_) = turns.join_next() => {}
             }
         }
@@ -66,6 +74,7 @@ struct Worker {
     name: Arc<str>,
     inbox: Arc<Inbox>,
     metrics: Arc<ControllerMetrics>,
+    crash_points: Mutex<HashMap<Key, CrashPoints>>,
 }
 
 impl Worker {
@@ -144,10 +153,19 @@ impl Worker {
     async fn call(&self, wired: &Wired, key: &Key) -> (Returned<Outcome>, Finished) {
         let (started, _active) = (Instant::now(), Active::begin(&self.metrics));
         let purpose = Purpose::Reconcile(Some(Tracker::new(self.inbox.clone(), key.clone())));
-        let call = Call::new(wired.context.clone(), purpose).recorded_in(self.slot.journal(wired));
-        let (returned, call) = wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
+        let mut call = Call::new(wired.context.clone(), purpose).recorded_in(self.slot.journal(wired));
+        let crashes = wired.context.home.disturbance(Mishap::Crashes);
+        call.crash_points = crashes.map(|_| self.crash_points.lock().remove(key).unwrap_or_default());
+        let (mut returned, mut call) =
+            wired.module.reconcile(call, &wired.context.manifest.limits, &self.name, key).await;
         self.metrics.time.observe(started.elapsed().as_secs_f64());
         let succeeded = matches!(returned, Ok(Ok(_)));
+        if let (Err(Fault::Stopped(Stop::CrashPoint)), Some(crashes)) = (&returned, crashes) {
+            crashes.strike();
+            self.crash_points.lock().extend(call.crash_points.take().map(|points| (key.clone(), points)));
+            // As a failure, it would back off for hours before the last write.
+            returned = Ok(Ok(Outcome::RequeueAfter(Duration::from_millis(1))));
+        }
         (returned, call.finish(succeeded))
     }
 

@@ -2,6 +2,7 @@
 
 mod candidate;
 mod controller;
+mod demotion;
 mod dry_run;
 mod explain;
 mod history;

@@ -80,6 +80,6 @@ pub(super) async fn within_time<T>(limits: &Limits, call: impl Future<Output = T
     }
 }
 
-fn thread_cpu_time() -> Duration {
+pub(crate) fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -9,7 +9,7 @@ use wasmtime::{
     component::Linker,
 };
 
-use super::{compiled::CompileCache, guest::Guest, imports, ticker::Ticker};
+use super::{Compiler, compiled::CompileCache, guest::Guest, imports, ticker::Ticker};
 
 pub(super) const MAX_MEMORIES: u32 = 8;
 pub(super) const TABLES_PER_SLOT: u32 = 4;
@@ -18,6 +18,18 @@ pub(super) const MAX_TABLE_ELEMENTS: usize = 1 << 18;
 pub(super) const MAX_CORE_INSTANCES: u32 = 256;
 /// Zeroing this much in place between calls is cheaper than having it faulted in again.
 const KEEP_RESIDENT: usize = 1 << 20;
+
+/// More than one, so that a module which runs away with the compiler holds up no other.
+const MAX_COMPILATIONS: usize = 2;
+
+/// How guests' memories lie in the address space. Compiled code depends on it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// 4 GiB each, which makes bounds checks needless.
+    Pooled,
+    /// Whatever keeps the pool out would also refuse that much for each call.
+    Compact,
+}
 
 /// How to set up a [`Sandbox`].
 #[derive(Clone, Debug)]
@@ -28,13 +40,16 @@ pub struct SandboxOptions {
     /// How many calls may run at once, over all plugins; at least 16. One plugin gets at most half.
     /// Default: 256.
     pub max_calls: u32,
+    /// Default: modules are compiled in this process, where nothing bounds what that takes. Set it
+    /// before loading a stranger's.
+    pub compiler: Option<Compiler>,
     /// Where to put a copy of each module that compiles, beside the traces that name it.
     pub(crate) keep_modules_in: Option<PathBuf>,
 }
 
 impl Default for SandboxOptions {
     fn default() -> Self {
-        Self { cache_dir: None, max_calls: 256, keep_modules_in: None }
+        Self { cache_dir: None, max_calls: 256, compiler: None, keep_modules_in: None }
     }
 }
 
@@ -46,6 +61,10 @@ pub(super) struct Shared {
     pub engine: Engine,
     pub linker: Linker<Guest>,
     pub cache: Option<CompileCache>,
+    pub compiler: Option<Compiler>,
+    /// One is held for each module that is being compiled.
+    pub compilations: Semaphore,
+    pub layout: Layout,
     pub keep_modules_in: Option<PathBuf>,
     pub ticker: Ticker,
     /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
@@ -60,14 +79,13 @@ impl Sandbox {
     pub fn new(options: SandboxOptions) -> Result<Self> {
         let max_calls = options.max_calls.max(2 * MAX_MEMORIES);
         let spares = max_calls / 4;
-        let engine =
-            Engine::new(config().allocation_strategy(pool(max_calls.saturating_add(spares)))).or_else(|error| {
-                tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
-                // Whatever kept the pool out would also refuse 4 GiB of address space for each call.
-                Engine::new(
-                    config().memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10),
-                )
-            });
+        let mut layout = Layout::Pooled;
+        let pooled = Engine::new(config(layout).allocation_strategy(pool(max_calls.saturating_add(spares))));
+        let engine = pooled.or_else(|error| {
+            tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
+            layout = Layout::Compact;
+            Engine::new(&config(layout))
+        });
         let engine = engine.map_err(anyhow::Error::from).context("cannot start the WebAssembly engine")?;
         let cache = options.cache_dir.and_then(|dir| {
             CompileCache::open(&dir, &engine)
@@ -79,6 +97,9 @@ impl Sandbox {
             engine,
             linker,
             cache,
+            compiler: options.compiler,
+            compilations: Semaphore::new(MAX_COMPILATIONS),
+            layout,
             keep_modules_in: options.keep_modules_in,
             ticker,
             slots: Semaphore::new(max_calls as usize),
@@ -93,8 +114,11 @@ impl Sandbox {
     }
 }
 
-fn config() -> Config {
+pub(super) fn config(layout: Layout) -> Config {
     let mut config = Config::new();
+    if layout == Layout::Compact {
+        config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
+    }
     config.epoch_interruption(true).wasm_backtrace_details(WasmBacktraceDetails::Disable).wasm_memory64(false);
     config.wasm_backtrace_max_frames(std::num::NonZeroUsize::new(48));
     config

@@ -1,10 +1,12 @@
 //! The store of one instance.
 
-use wasmtime::{Engine, Store, UpdateDeadline, component::ResourceTable};
+use std::time::Instant;
+
+use wasmtime::{CallHook, CallHookHandler, Engine, Store, StoreContextMut, UpdateDeadline, component::ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::WasiHttpCtx;
 
-use super::{budget::MemoryBudget, chance, output::Output};
+use super::{budget::MemoryBudget, chance, output::Output, ticker::TICK};
 use crate::{capabilities::Call, interface::Limits};
 
 /// What a guest can make the host allocate for the arguments of one import, or for a result.
@@ -22,6 +24,24 @@ pub(super) struct Guest {
     wasi: Option<(WasiCtx, [Output; 2])>,
     /// Open `cluster` handles.
     pub clusters: usize,
+    /// Of its first import since it last yielded.
+    turn_began: Option<Instant>,
+}
+
+/// Compiled code looks at the epoch only in a loop or a function's entry. Without this, imports
+/// in a straight line would hold the thread, and pass every limit on time.
+struct YieldBetweenImports;
+
+#[wasmtime_wasi::async_trait]
+impl CallHookHandler<Guest> for YieldBetweenImports {
+    async fn handle_call_event(&self, mut store: StoreContextMut<'_, Guest>, event: CallHook) -> wasmtime::Result<()> {
+        let began = &mut store.data_mut().turn_began;
+        if matches!(event, CallHook::CallingHost) && began.get_or_insert_with(Instant::now).elapsed() > 2 * TICK {
+            *began = None;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
 }
 
 impl Guest {
@@ -32,14 +52,26 @@ impl Guest {
         http.set_field_size_limit(MAX_HEADER_BYTES);
         let mut store = Store::new(
             engine,
-            Self { call, memory: MemoryBudget::new(limits.memory), table, http, wasi: None, clusters: 0 },
+            Self {
+                call,
+                memory: MemoryBudget::new(limits.memory),
+                table,
+                http,
+                wasi: None,
+                clusters: 0,
+                turn_began: None,
+            },
         );
         store.limiter(|guest| &mut guest.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
         store.set_max_component_handles(MAX_HANDLES);
         store.set_epoch_deadline(1);
         // Unlike wasmtime's own yield, tokio's lets the runtime poll its sockets before resuming.
-        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store.epoch_deadline_callback(|mut store| {
+            store.data_mut().turn_began = None;
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
+        store.call_hook_async(YieldBetweenImports);
         store
     }
 

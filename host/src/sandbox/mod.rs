@@ -4,6 +4,7 @@ mod bindings;
 mod budget;
 mod chance;
 mod compiled;
+mod compiler;
 mod engine;
 mod fault;
 mod guest;
@@ -16,6 +17,9 @@ mod shape;
 mod ticker;
 
 pub(crate) use bindings::Failure;
+pub(crate) use budget::thread_cpu_time;
+pub use compiler::Compiler;
+pub(crate) use compiler::compile_for_parent;
 pub use engine::{Sandbox, SandboxOptions};
 pub(crate) use fault::Fault;
 pub(crate) use kept::kept_module;

@@ -1,11 +1,11 @@
 //! A loaded plugin component, and calls into it.
 
+mod load;
 mod requests;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sha2::{Digest, Sha256};
 use wasmtime::{
     Store,
     component::{Component, Instance, InstancePre},
@@ -17,7 +17,6 @@ use super::{
     budget::within_time,
     engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
     guest::Guest,
-    kept,
     reuse::{Spares, Used},
     shape::{self, CONTROLLER, LISTENER},
 };
@@ -73,49 +72,6 @@ struct Code {
     lifecycle: Option<lifecycle::GuestIndices>,
     router: Option<router::GuestIndices>,
     handler: Option<handler::GuestIndices>,
-}
-
-impl Sandbox {
-    /// Compiles a component, checks that it is a plugin which this host can run, and calls `info`.
-    pub async fn load(&self, bytes: Vec<u8>) -> Result<Module> {
-        shape::check_bytes(&bytes)?;
-        let sandbox = self.clone();
-        let span = tracing::Span::current();
-        let compile = move || {
-            let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
-            let component = span.in_scope(|| sandbox.0.compile(&bytes, &digest))?;
-            if let Some(folder) = &sandbox.0.keep_modules_in {
-                span.in_scope(|| kept::keep(folder, &digest, &bytes));
-            }
-            anyhow::Ok((digest, Code::link(sandbox, &component)?))
-        };
-        let (digest, code) = tokio::task::spawn_blocking(compile).await.context("the compiler crashed")??;
-        let info = code.info().await?;
-        let info = tokio::task::spawn_blocking(move || Info::parse(&info))
-            .await?
-            .context("what its `info` returns is invalid")?;
-        Ok(Module { loaded: Arc::new(Loaded { digest, info, code }), spares: None })
-    }
-}
-
-impl Shared {
-    fn compile(&self, bytes: &[u8], digest: &str) -> Result<Component> {
-        let invalid = |error: wasmtime::Error| {
-            anyhow!("it does not compile: {}; it may be cut short, so build or copy it again", error.root_cause())
-        };
-        if let Some(cache) = &self.cache {
-            if let Ok(component) = cache.load(&self.engine, digest) {
-                tracing::debug!(digest, "found compiled code in the cache");
-                return Ok(component);
-            }
-            let code = self.engine.precompile_component(bytes).map_err(invalid)?;
-            match cache.store(digest, &code).and_then(|()| cache.load(&self.engine, digest)) {
-                Ok(component) => return Ok(component),
-                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot cache compiled code"),
-            }
-        }
-        Component::from_binary(&self.engine, bytes).map_err(invalid)
-    }
 }
 
 impl Code {

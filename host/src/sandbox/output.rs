@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::{
     cli::{IsTerminal, StdoutStream},
-    p2::{OutputStream, Pollable, StreamResult},
+    p2::{OutputStream, Pollable, StreamError, StreamResult},
 };
 
 use crate::capabilities::Log;
 
 /// A longer line is logged in pieces.
 const MAX_LINE_BYTES: usize = 8 << 10;
+const MAX_WRITE_BYTES: usize = 64 << 10;
 
 /// Never blocks and never fails the guest's write: past the call's limit, lines are dropped.
 #[derive(Clone)]
@@ -86,6 +87,9 @@ impl StdoutStream for Output {
 
 impl OutputStream for Output {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        if bytes.len() > MAX_WRITE_BYTES {
+            return Err(StreamError::trap("it wrote more than `check-write` permits"));
+        }
         self.push(&bytes);
         Ok(())
     }
@@ -95,7 +99,7 @@ impl OutputStream for Output {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(64 << 10)
+        Ok(MAX_WRITE_BYTES)
     }
 }
 

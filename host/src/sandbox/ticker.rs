@@ -12,7 +12,7 @@ use std::{
 use wasmtime::Engine;
 
 /// The longest that a guest holds a thread of the runtime before others get a turn.
-const TICK: Duration = Duration::from_millis(2);
+pub(super) const TICK: Duration = Duration::from_millis(2);
 
 /// Has a thread of its own, as spinning guests could keep a task from ever running. It sleeps while
 /// no call is in flight.

@@ -43,7 +43,7 @@ pub(crate) async fn find_helm(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     let check = async {
         let home = private_dir()?;
         let mut probe = isolated(&program, home.path());
-        let status = probe.args(["upgrade", "--skip-schema-validation", "--help"]).stderr(Stdio::null()).status();
+        let status = probe.args(["upgrade", "--force-conflicts", "--help"]).stderr(Stdio::null()).status();
         ensure!(
             tokio::time::timeout(Duration::from_secs(30), status).await??.success(),
             "it is too old, or is not helm"

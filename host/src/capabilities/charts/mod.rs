@@ -55,6 +55,8 @@ impl Call {
         // A chart's schema can make helm fetch any URL or read any file, so it is not applied.
         args.extend(["--install", "--reset-values", "--skip-schema-validation", "--values"].map(Into::into));
         args.push(helm.write("values.json", values::file(&chart.values).as_bytes())?.into());
+        // Otherwise one edit by hand would fail every later upgrade.
+        args.push("--force-conflicts".into());
         args.extend(integers.into_iter().map(Into::into));
         args.push(format!("--labels={OWN_REVISION}={revision}").into());
         self.run_helm(helm, cluster, release, args).await?;

@@ -2,26 +2,16 @@
 
 use serde_json::Value;
 
-use crate::api::Error;
+use crate::{api::Error, model::safe_as_yaml};
 
 /// From here on, Go prints a float with an exponent.
 const PRINTED_WITH_EXPONENT: u64 = 1_000_000;
 /// Well within any system's limit on a command line.
 const MAX_BYTES: usize = 64 << 10;
 
-/// The values as JSON that means the same as YAML, which is how Helm reads it. YAML refuses some
-/// characters that JSON allows in a string, and folds others as line breaks.
+/// Without the line break, Helm 4.2 takes a file for empty if its length is a multiple of 4,096.
 pub(super) fn file(values: &Value) -> String {
-    let mut file = String::new();
-    for character in values.to_string().chars() {
-        match character {
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                file += &format!("\\u{:04x}", u32::from(character));
-            }
-            _ => file.push(character),
-        }
-    }
-    file
+    format!("{}\n", safe_as_yaml(&values.to_string()))
 }
 
 /// Helm reads every number in a values file as a float, so a template would print a million as

@@ -20,7 +20,7 @@ use crate::{
 /// A shell reports a process that a signal ended as this plus the signal's number.
 const SIGNALLED: i32 = 128;
 
-pub(super) struct UserCommand {
+pub(in crate::cli) struct UserCommand {
     command: Command,
     /// Holds only kubectl, so that its neighbours shadow nothing on the user's `PATH`.
     _bin: TempDir,

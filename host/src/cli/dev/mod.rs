@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use tokio_util::sync::CancellationToken;
 
-use self::{command::UserCommand, rebuild::Rebuilder};
+pub(super) use self::{command::UserCommand, rebuild::Rebuilder};
 use super::{
     Exit,
     process::{INTERRUPTED, ProcessFlags},
@@ -51,6 +51,15 @@ struct Stage {
     control_plane: ControlPlane,
 }
 
+/// They bring their CRDs, and helm is fetched if they need it.
+pub(super) async fn for_throwaway_cluster(flags: &PluginFlags, files: Vec<PathBuf>) -> Result<LocalPlugins> {
+    let mut plugins = LocalPlugins { install_crds: true, patient: true, ..flags.resolve(files).await? };
+    if plugins.grants.helm.is_none() && !plugins.grants.charts.is_empty() {
+        plugins.grants.helm = Some(Tool::Helm.locate().await?);
+    }
+    Ok(plugins)
+}
+
 impl Dev {
     pub async fn execute(self) -> Result<()> {
         let stop = self.process.begin()?;
@@ -83,10 +92,7 @@ impl Dev {
             None => None,
         };
         let files = self.files.iter().chain(rebuilder.iter().map(Rebuilder::output)).cloned().collect();
-        let mut plugins = LocalPlugins { install_crds: true, patient: true, ..self.plugins.resolve(files).await? };
-        if plugins.grants.helm.is_none() && !plugins.grants.charts.is_empty() {
-            plugins.grants.helm = Some(Tool::Helm.locate().await?);
-        }
+        let plugins = for_throwaway_cluster(&self.plugins, files).await?;
         tracing::info!("starting a control plane");
         Ok(Stage { plugins, rebuilder, command, control_plane: ControlPlane::start().await? })
     }

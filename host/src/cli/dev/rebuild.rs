@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// It only writes the component's file. The host swaps that in as it would any other, and checks its manifest.
-pub(super) struct Rebuilder {
+pub(in crate::cli) struct Rebuilder {
     project: Project,
     sandbox: Sandbox,
     changes: Changes,

@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -38,7 +39,8 @@ pub struct ControlPlaneOptions {
 /// Its processes and files are gone once it is dropped or this process ends, however that happens.
 /// It belongs to no async runtime, so tests can share one.
 pub struct ControlPlane {
-    processes: Vec<Process>,
+    processes: Mutex<Vec<Process>>,
+    options: ControlPlaneOptions,
     enclosure: Enclosure,
     authority: Authority,
     port: u16,
@@ -106,6 +108,13 @@ impl ControlPlane {
         self.enclosure.dir().join(commands::AUDIT_LOG)
     }
 
+    /// Kills the API server, and starts another on the same port and the same etcd.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        let programs = Programs::locate().await?;
+        self.processes.lock().retain(|process| process.name() != Tool::ApiServer.name());
+        self.launch_api_server(&programs).await
+    }
+
     /// Ends its processes and removes its files, as dropping it does, without blocking the runtime.
     pub async fn stop(self) {
         let _ = tokio::task::spawn_blocking(|| drop(self)).await;
@@ -113,7 +122,8 @@ impl ControlPlane {
 
     async fn start_on(port: u16, programs: &Programs, options: &ControlPlaneOptions) -> Result<Self> {
         let mut plane = Self {
-            processes: Vec::new(),
+            processes: Mutex::default(),
+            options: options.clone(),
             enclosure: Enclosure::new("cluster")?,
             authority: Authority::generate()?,
             port,
@@ -122,22 +132,22 @@ impl ControlPlane {
         plane.kubeconfig = plane.add_user("admin", Some(Self::ADMINS))?;
         plane.write_server_files(options)?;
         let dir = plane.enclosure.dir().to_owned();
-        let client = plane.client().await?;
-        let get = |path: &'static str| {
-            let client = client.clone();
-            async move { Ok(client.request_text(http::Request::get(path).body(Vec::new())?).await.map(drop)?) }
-        };
-
         let socket = dir.join(commands::ETCD_SOCKET);
         plane.launch(Tool::Etcd, programs.etcd(&dir), || async { Ok(socket.metadata().map(drop)?) }).await?;
-        let api_server = programs.api_server(&dir, port, options);
-        plane.launch(Tool::ApiServer, api_server, || get("/readyz")).await?;
+        plane.launch_api_server(programs).await?;
         let kubeconfig = plane.add_user("kube-controller-manager", Some(Self::ADMINS))?;
         if let Some(command) = programs.controller_manager(&dir, &kubeconfig, options) {
-            let first_work = || get("/api/v1/namespaces/default/serviceaccounts/default");
+            let client = plane.client().await?;
+            let first_work = || get(&client, "/api/v1/namespaces/default/serviceaccounts/default");
             plane.launch(Tool::ControllerManager, command, first_work).await?;
         }
         Ok(plane)
+    }
+
+    async fn launch_api_server(&self, programs: &Programs) -> Result<()> {
+        let (command, client) =
+            (programs.api_server(self.enclosure.dir(), self.port, &self.options), self.client().await?);
+        self.launch(Tool::ApiServer, command, || get(&client, "/readyz")).await
     }
 
     fn write_server_files(&self, options: &ControlPlaneOptions) -> Result<()> {
@@ -164,28 +174,32 @@ impl ControlPlane {
 
     /// Starts a program and polls `probe` until it passes. Fails at once if any program exits.
     async fn launch<F: Future<Output = Result<()>>>(
-        &mut self,
+        &self,
         tool: Tool,
         mut command: std::process::Command,
         probe: impl Fn() -> F,
     ) -> Result<()> {
-        self.processes.push(self.enclosure.spawn(tool.name(), &mut command)?);
+        self.processes.lock().push(self.enclosure.spawn(tool.name(), &mut command)?);
         let deadline = Instant::now() + READY_TIMEOUT;
         loop {
             let outcome = timeout(Duration::from_secs(5), probe()).await.unwrap_or_else(|late| Err(late.into()));
-            for process in &self.processes {
+            for process in self.processes.lock().iter() {
                 if let Some(status) = process.exit_status() {
                     bail!("{} ended with {status}. Its log ends:\n{}", process.name(), process.log_tail(20));
                 }
             }
             let Err(error) = outcome else { return Ok(()) };
             if Instant::now() >= deadline {
-                let log = self.processes.last().map(|process| process.log_tail(20)).unwrap_or_default();
+                let log = self.processes.lock().last().map(|process| process.log_tail(20)).unwrap_or_default();
                 bail!("{} was not ready within {READY_TIMEOUT:?}: {error:#}. Its log ends:\n{log}", tool.name());
             }
             sleep(Duration::from_millis(50)).await;
         }
     }
+}
+
+async fn get(client: &kube::Client, path: &str) -> Result<()> {
+    Ok(client.request_text(http::Request::get(path).body(Vec::new())?).await.map(drop)?)
 }
 
 fn is_port_taken(error: &anyhow::Error) -> bool {

@@ -136,6 +136,10 @@ export type Verb =
   | "bind"
   | "escalate"
   | "use"
+  | "approve"
+  | "sign"
+  | "attest"
+  | "impersonate"
   | "*";
 
 /** A right that the plugin asks for. By default it holds in every namespace of the home cluster. */

@@ -12,7 +12,22 @@ from .metrics import Metric
 from .names import Key, Kind, Object
 
 Verb: TypeAlias = Literal[
-    "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "bind", "escalate", "use", "*"
+    "get",
+    "list",
+    "watch",
+    "create",
+    "update",
+    "patch",
+    "delete",
+    "deletecollection",
+    "bind",
+    "escalate",
+    "use",
+    "approve",
+    "sign",
+    "attest",
+    "impersonate",
+    "*",
 ]
 
 

@@ -16,7 +16,8 @@ const FIX: &str = "give the cosign.pub that `cosign generate-key-pair` writes";
 /// ECDSA on P-256 or P-384, or RSA.
 #[derive(Clone)]
 pub(crate) struct PublicKey {
-    key: UnparsedPublicKey<Vec<u8>>,
+    key: Vec<u8>,
+    algorithms: Vec<&'static dyn VerificationAlgorithm>,
     fingerprint: String,
 }
 
@@ -32,13 +33,15 @@ impl PublicKey {
     fn from_der(der: &[u8]) -> Result<Self> {
         let info = SubjectPublicKeyInfoRef::try_from(der).ok().with_context(|| format!("the key is damaged; {FIX}"))?;
         let key = info.subject_public_key.raw_bytes();
-        let algorithm: &dyn VerificationAlgorithm = match (info.algorithm.oid, info.algorithm.parameters_oid().ok()) {
-            (ELLIPTIC, Some(P256)) => &signature::ECDSA_P256_SHA256_ASN1,
-            (ELLIPTIC, Some(P384)) => &signature::ECDSA_P384_SHA384_ASN1,
-            (RSA, _) if key.len() > 2048 / 8 => &signature::RSA_PKCS1_2048_8192_SHA256,
-            _ => bail!("the key is not ECDSA P-256, ECDSA P-384, or RSA of 2048 bits or more; {FIX}"),
-        };
-        Ok(Self { key: UnparsedPublicKey::new(algorithm, key.to_vec()), fingerprint: digest_of(der) })
+        let algorithms: Vec<&dyn VerificationAlgorithm> =
+            match (info.algorithm.oid, info.algorithm.parameters_oid().ok()) {
+                (ELLIPTIC, Some(P256)) => vec![&signature::ECDSA_P256_SHA256_ASN1],
+                // Before 2.6, cosign hashed with SHA-256 for every curve.
+                (ELLIPTIC, Some(P384)) => vec![&signature::ECDSA_P384_SHA384_ASN1, &signature::ECDSA_P384_SHA256_ASN1],
+                (RSA, _) if key.len() > 2048 / 8 => vec![&signature::RSA_PKCS1_2048_8192_SHA256],
+                _ => bail!("the key is not ECDSA P-256, ECDSA P-384, or RSA of 2048 bits or more; {FIX}"),
+            };
+        Ok(Self { key: key.to_vec(), algorithms, fingerprint: digest_of(der) })
     }
 
     /// `sha256:` and the hash of its DER.
@@ -47,7 +50,7 @@ impl PublicKey {
     }
 
     pub(super) fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.key.verify(message, signature).is_ok()
+        self.algorithms.iter().any(|it| UnparsedPublicKey::new(*it, &self.key).verify(message, signature).is_ok())
     }
 }
 
@@ -64,6 +67,18 @@ mod tests {
         let pem = format!("# old\n{}\r\n# new\n{}", pairs[0].public_key_pem(), pairs[1].public_key_pem());
         let found: Vec<_> = PublicKey::from_pem(&pem).unwrap().iter().map(PublicKey::fingerprint).collect();
         assert_eq!(found, pairs.map(|pair| digest_of(&pair.subject_public_key_info())));
+    }
+
+    #[test]
+    fn p384_may_sign_a_sha256() {
+        let key = "MHYwEAYHKoZIzj0CAQYFK4EEACIDYgAEKVgMI0Shf4NbmKOHa0ob3FrevJEEwhNk6DHkBneDAyMVojS1\
+            5VttDhE1oO68NwnxHgitmR0Id8zYmh5oq/0i/210OsCoZ9JgwndX9RltEKp9w1CPzd6DgaJEcDrRl4EG";
+        let signature = "3065023048c7bf98d50a0df69296b1b579fea4a80ff6ece519ea20339695236938b770f7eb9e7414\
+            8648c58c98d6619a4571c08f023100f3f0687ce1e56208344cf331edf054e67c48053ff576fdc912\
+            9ae11c3fb0fda6c3c97b43ce913e489bc2a38c40ef6363";
+        let pem = format!("-----BEGIN PUBLIC KEY-----\n{key}\n-----END PUBLIC KEY-----");
+        let (key, signature) = (PublicKey::from_pem(&pem).unwrap().remove(0), hex::decode(signature).unwrap());
+        assert!(key.signed(b"hello", &signature) && !key.signed(b"other", &signature));
     }
 
     #[test]

@@ -72,8 +72,7 @@ func Exchange(request Request) (Response, error) {
 	return download(answer[6], request.MaxResponseBytes, deadline)
 }
 
-// optionsFor lifts the host's own limits if they would end a request before its deadline. It does so only
-// then, as Wasmtime never frees the options that it is given, and they count as an open handle.
+// optionsFor lifts the host's own limits if they would end a request before its deadline.
 func optionsFor(timeout time.Duration) (options uint32, needed bool) {
 	if timeout <= HostTimeout {
 		return 0, false

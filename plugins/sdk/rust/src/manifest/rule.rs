@@ -20,6 +20,10 @@ pub enum Verb {
     Bind,
     Escalate,
     Use,
+    Approve,
+    Sign,
+    Attest,
+    Impersonate,
     #[serde(rename = "*")]
     Any,
 }

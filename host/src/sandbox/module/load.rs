@@ -1,0 +1,84 @@
+//! From bytes to a module: out of the cache, or through the compiler.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+use wasmtime::component::Component;
+
+use super::{Code, Loaded, Module};
+use crate::{
+    interface::Info,
+    sandbox::{Sandbox, compiler::invalid, engine::Shared, kept, shape},
+};
+
+impl Sandbox {
+    /// Compiles a component, checks that it is a plugin which this host can run, and calls `info`.
+    pub async fn load(&self, bytes: Vec<u8>) -> Result<Module> {
+        shape::check_bytes(&bytes)?;
+        let bytes = Bytes::from(bytes);
+        let hashed = bytes.clone();
+        let digest = self.blocking(move |_| format!("sha256:{}", hex::encode(Sha256::digest(hashed)))).await?;
+        let component = match self.cached(&digest).await? {
+            Some(component) => component,
+            None => self.compile(&bytes, &digest).await?,
+        };
+        let (sandbox, name) = (self.clone(), digest.clone());
+        let link = move |shared: &Shared| {
+            shared.keep_modules_in.iter().for_each(|folder| kept::keep(folder, &name, &bytes));
+            Code::link(sandbox, &component)
+        };
+        let code = self.blocking(link).await??;
+        let info = code.info().await?;
+        let info = self.blocking(move |_| Info::parse(&info)).await?.context("what its `info` returns is invalid")?;
+        Ok(Module { loaded: Arc::new(Loaded { digest, info, code }), spares: None })
+    }
+
+    async fn cached(&self, digest: &str) -> Result<Option<Component>> {
+        let name = digest.to_owned();
+        let found = self.blocking(move |shared| shared.cache.as_ref()?.load(&shared.engine, &name).ok()).await?;
+        Ok(found.inspect(|_| tracing::debug!(digest, "found compiled code in the cache")))
+    }
+
+    async fn compile(&self, bytes: &Bytes, digest: &str) -> Result<Component> {
+        let _turn = self.0.compilations.acquire().await?;
+        // The turn before may have been for the same module.
+        if let Some(component) = self.cached(digest).await? {
+            return Ok(component);
+        }
+        let code = match &self.0.compiler {
+            Some(compiler) => compiler.compile(bytes, self.0.layout).await?,
+            None => {
+                let bytes = bytes.clone();
+                let compiled = self.blocking(move |shared| shared.engine.precompile_component(&bytes)).await?;
+                compiled.map_err(|error| invalid(error.root_cause()))?
+            }
+        };
+        let digest = digest.to_owned();
+        self.blocking(move |shared| shared.adopt(&code, &digest)).await?
+    }
+
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> T + Send + 'static) -> Result<T> {
+        let (shared, span) = (self.0.clone(), tracing::Span::current());
+        tokio::task::spawn_blocking(move || span.in_scope(|| work(&shared))).await.context("loading it crashed")
+    }
+}
+
+impl Shared {
+    /// `code` has just been compiled. If it can be cached, it is mapped from there.
+    fn adopt(&self, code: &[u8], digest: &str) -> Result<Component> {
+        if let Some(cache) = &self.cache {
+            match cache.store(digest, code).and_then(|()| cache.load(&self.engine, digest)) {
+                Ok(component) => return Ok(component),
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot cache compiled code"),
+            }
+        }
+        #[expect(unsafe_code, reason = "wasmtime can't verify native code")]
+        // SAFETY: it is all that `precompile_component` returned, here or in a child that ran the
+        // program which the embedder named, and that ended with success. wasmtime checks that it
+        // was made by the same version with the same settings.
+        let component = unsafe { Component::deserialize(&self.engine, code) }?;
+        Ok(component)
+    }
+}
