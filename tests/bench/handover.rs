@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use http::Method;
 use kubegraft_tests::{Cluster, Host, Installation, Kind, Signal, Value, component, eventually_within, json};
 
-const WIDGET: Kind = Kind::new("example.kubegraft.io/v1", "Widget");
+pub const WIDGET: Kind = Kind::new("example.kubegraft.io/v1", "Widget");
 const COLLECTION: &str = "/apis/example.kubegraft.io/v1/namespaces/default/widgets";
 const WIDGETS: usize = 10_000;
 const ROUNDS: usize = 5;
@@ -73,7 +73,7 @@ async fn wait_settled(host: &Host) {
 }
 
 /// The time from sending an edit until the Widget's status shows it.
-async fn edit(cluster: &Cluster) -> Result<Duration> {
+pub async fn edit(cluster: &Cluster) -> Result<Duration> {
     let (path, began) = (format!("{COLLECTION}/w0"), Instant::now());
     let patch = json!({"spec": {"data": {"edit": format!("{began:?}")}}});
     let mut widget = cluster.request(Method::PATCH, &path, "application/merge-patch+json", Some(&patch)).await?;

@@ -1,10 +1,13 @@
 //! The long suites, which `cargo xtask e2e` runs and `cargo test` does not.
 
+mod crash_points;
 mod go;
 mod install;
 mod languages;
 mod node;
+mod patience;
 mod registry;
+mod soak;
 mod tutorial;
 
 use kubegraft_tests::Kind;

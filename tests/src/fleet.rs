@@ -46,7 +46,7 @@ impl Fleet {
 
     /// Starts a host that finds the builds, and waits until it has reconciled every Widget.
     pub async fn start(&self, host: HostBuilder) -> Host {
-        let host = host.args(["--plugin-dir"]).args([self.modules.path()]).start().await;
+        let host = self.equip(host).start().await;
         self.wait_greeting("hello").await;
         host
     }
@@ -58,9 +58,22 @@ impl Fleet {
 
     /// Points the Plugin at another [build](Self::build), and sets its `spec.rollout`.
     pub async fn upgrade(&self, feature: &str, rollout: Value) {
-        let file = format!("{feature}.wasm");
-        fs::copy(self.build(feature), self.modules.path().join(&file)).or_fail("copy a module");
+        self.upgrade_to(feature, &fs::read(self.build(feature)).or_fail("read a module"), rollout).await;
+    }
+
+    /// The same for any bytes, which the first call with this name stores as `<name>.wasm`.
+    pub async fn upgrade_to(&self, name: &str, module: &[u8], rollout: Value) {
+        let file = format!("{name}.wasm");
+        let path = self.modules.path().join(&file);
+        if !path.exists() {
+            fs::write(path, module).or_fail("store a module");
+        }
         self.site.edit(PLUGIN, json!({"source": {"file": {"path": file}}, "rollout": rollout})).await;
+    }
+
+    /// Lets a host find the builds.
+    pub fn equip(&self, host: HostBuilder) -> HostBuilder {
+        host.args(["--plugin-dir"]).args([self.modules.path()])
     }
 
     /// The keys whose ConfigMap has this greeting.

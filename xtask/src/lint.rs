@@ -98,7 +98,15 @@ async fn rust() -> Result<()> {
     cargo(&template).await.context("the Rust template is not formatted")?;
     // Like `cargo test`, `--all-targets` leaves out the long suites. It also overrides `--test`.
     for targets in ["--all-targets", "--test=long"] {
-        let clippy = ["clippy", "--workspace", targets, "--locked", "--", "--deny=warnings"];
+        let clippy = [
+            "clippy",
+            "--workspace",
+            targets,
+            "--features=kubegraft-tests/fuzzing",
+            "--locked",
+            "--",
+            "--deny=warnings",
+        ];
         cargo(&clippy).await.context("Clippy objects")?;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The task runner: `cargo xtask <task>`.
 
 mod demo;
+mod fuzz;
 mod lint;
 mod rootfs;
 
@@ -28,10 +29,18 @@ enum Task {
         #[arg(long)]
         keep: bool,
     },
-    /// Run the long suites: each language, installing, the tutorial, a registry, and a real node (as root)
+    /// Run the long suites: each language, installing, the tutorial, crash points, the soak, a registry, and a real node (as root)
     E2e {
         /// Run only the tests whose path contains this, such as languages::go or registry
         filter: Option<String>,
+    },
+    /// Fuzz the parsers
+    Fuzz {
+        /// Run only this one
+        target: Option<String>,
+        /// How long to run each
+        #[arg(long, default_value_t = 180)]
+        seconds: u32,
     },
     /// Check formatting, and run each language's linter with warnings denied
     Lint {
@@ -57,6 +66,7 @@ fn main() -> ExitCode {
             Task::Build => build().await,
             Task::Demo { keep } => demo::run(keep).await,
             Task::E2e { filter } => e2e(filter.as_deref()).await,
+            Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds).await,
             Task::Lint { parts } => lint::run(&parts).await,
             Task::Rootfs { dir, host } => rootfs::lay_out(&dir, host).await,
         }

@@ -162,3 +162,15 @@ async fn a_second_cluster_has_rules_of_its_own() {
     assert_eq!(codes(&results), [403, 403, 200]);
     assert_eq!(second.get(MAP, &key).await["metadata"]["uid"], results[2]["metadata"]["uid"]);
 }
+
+#[tokio::test]
+async fn an_apply_stores_text_that_yaml_would_fold_or_refuse() {
+    let probe = Probe::new().await.allow("", "configmaps", &["*"]);
+    let (host, text) = (probe.start().await, "a\u{85}b \u{2028} \u{7f}\u{ffff}🦀\\");
+    let apply = json!({"do": "patch", "how": "apply", "key": probe.key("a"), "body": probe.map("a", text, json!({}))});
+    // `run` would apply the script itself.
+    let metadata = json!({"annotations": {"script": json!([apply]).to_string()}});
+    probe.cluster.create(super::probe::LEASE.object(&probe.key("script"), json!({"metadata": metadata}))).await;
+    probe.wait_reconciles(&host, "script", 1).await;
+    assert_eq!(probe.cluster.get(MAP, &probe.key("a")).await["data"]["v"], text);
+}

@@ -77,6 +77,20 @@ async fn text_in_the_values_arrives_unchanged() {
 }
 
 #[tokio::test]
+async fn values_of_any_length_arrive_and_an_edit_by_hand_is_taken_back() {
+    let repo = repo().await;
+    let probe = installer(&[&repo.url()]).await;
+    let host = probe.on(&probe.cluster).charts(&repo.url()).await.start().await;
+    for length in [4096, 4095] {
+        let values = |pad: usize| json!({"expression": length.to_string(), "pad": "x".repeat(pad)});
+        let values = values(length - values(0).to_string().len());
+        assert_eq!(codes(&probe.run(&host, json!([install(&probe, &repo.url(), values)])).await), [200]);
+        assert_eq!(probe.cluster.get(MAP, &probe.key("a")).await["data"]["expression"], length.to_string());
+        probe.cluster.patch(MAP, &probe.key("a"), json!({"data": {"expression": "by hand"}})).await;
+    }
+}
+
+#[tokio::test]
 async fn hooks_run() {
     let repo = repo().await;
     let probe = installer(&[&repo.url()]).await;

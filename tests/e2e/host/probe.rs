@@ -120,6 +120,16 @@ pub fn other_build() -> Vec<u8> {
     [fs::read(component("probe")).unwrap(), b"\x00\x02\x01x".to_vec()].concat()
 }
 
+/// The probe with one more core module, of these fields in the text format. Each call instantiates it.
+pub fn with_core_module(fields: &str) -> Vec<u8> {
+    let (probe, module) =
+        (fs::read(component("probe")).unwrap(), wat::parse_str(format!("(module {fields})")).unwrap());
+    let index = probe.windows(8).filter(|bytes| bytes == b"\0asm\x01\0\0\0").count() as u8;
+    // LEB128, padded to four bytes.
+    let size = [0, 7, 14, 21].map(|shift| (module.len() >> shift) as u8 & 0x7f | if shift < 21 { 0x80 } else { 0 });
+    [&probe[..], &[1], &size, &module, &[2, 4, 1, 0, index, 0]].concat()
+}
+
 /// A CRD of any content, in a group of its own. Its plural is nothing that could be guessed.
 pub fn crd(group: &str, scope: &str) -> Value {
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});

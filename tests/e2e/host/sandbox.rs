@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use kubegraft_tests::{Host, Kind, component, json, kubegraft};
 
-use super::probe::{MAP, Probe, WIDGET, results};
+use super::probe::{MAP, Probe, WIDGET, results, with_core_module};
 
 #[tokio::test]
 async fn guests_that_misbehave_fail_alone_while_a_neighbour_reconciles() {
@@ -164,12 +164,7 @@ async fn it_runs_where_the_instance_pool_cannot_be_reserved() {
 
 #[tokio::test]
 async fn a_plugin_with_many_memories_leaves_half_of_the_pool_free() {
-    // Sections that add a core module of seven empty memories to a component, and instantiate it.
-    let original = fs::read(component("probe")).unwrap();
-    let module = wat::parse_str(format!("(module {})", "(memory 0)".repeat(7))).unwrap();
-    let modules = core_modules(&original);
-    let greedy = [&original[..], &[1, module.len() as u8], &module, &[2, 4, 1, 0, modules, 0]].concat();
-
+    let greedy = with_core_module(&"(memory 0)".repeat(7));
     let (hog, probe) = (Probe::new().await, Probe::new().await);
     for name in ["a", "b"] {
         hog.submit(name, json!([{"do": "log", "message": "holding"}, {"do": "sleep", "ms": 3_600_000}])).await;
@@ -179,9 +174,4 @@ async fn a_plugin_with_many_memories_leaves_half_of_the_pool_free() {
     host.wait_log(json!({"message": "holding"})).await;
     assert_eq!(probe.run(&host, json!([{"do": "countCalls"}])).await, [1]);
     assert_eq!(host.logs(&json!({"message": "holding"})).len(), 1);
-}
-
-/// How many core modules a component of ours has.
-fn core_modules(component: &[u8]) -> u8 {
-    component.windows(8).filter(|bytes| bytes == b"\0asm\x01\0\0\0").count() as u8
 }

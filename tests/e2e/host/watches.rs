@@ -1,5 +1,7 @@
 //! Watches under faults.
 
+use std::time::Instant;
+
 use kubegraft_tests::{Fault, Kind, Match, Proxy, Reply, Value, json};
 
 use super::probe::{MAP, Probe, crd, results};
@@ -172,4 +174,56 @@ async fn a_list_of_large_objects_takes_smaller_pages() {
     probe.wait_reconciles(&host, "a", 1).await;
     let limits = proxy.requests(&Match::new("list", "configmaps")).into_iter().filter_map(|list| list.query("limit"));
     assert_eq!(limits.collect::<Vec<_>>(), ["500", "63"]);
+}
+
+#[tokio::test]
+async fn watches_that_end_at_once_and_lists_that_fail_are_retried_ever_more_slowly() {
+    for (verb, reply) in [("watch", Reply::new(200, "")), ("list", Reply::status(500, "InternalError"))] {
+        let probe = Probe::new().await;
+        let (proxy, began) = (Proxy::to(&probe.cluster).await, Instant::now());
+        let fault = proxy.inject(Match::new(verb, "leases"), 6, Fault::Answer(reply));
+        let host = probe.on(&proxy).spawn();
+        fault.wait_hits(6).await;
+        // The least that the jitter allows. A slow machine can only make it longer.
+        assert!(began.elapsed().as_millis() >= 200 + 400 + 800 + 1600, "{verb}: {:?}", began.elapsed());
+        probe.run(&host, json!([])).await;
+    }
+}
+
+#[tokio::test]
+async fn a_listed_object_looks_like_a_watched_one_and_only_needed_groups_are_discovered() {
+    let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+    let proxy = Proxy::to(&probe.cluster).await;
+    probe.cluster.create(probe.map("listed", "v", json!({}))).await;
+    let host = probe.on(&proxy).start().await;
+    probe.cluster.create(probe.map("watched", "v", json!({}))).await;
+    probe.wait_reconciles(&host, "watched", 1).await;
+    for map in
+        probe.run(&host, json!(["listed", "watched"].map(|name| json!({"do": "get", "key": probe.key(name)})))).await
+    {
+        let shape =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"managedFields": null}, "data": {"v": "v"}});
+        assert!(kubegraft_tests::includes(&map, &shape), "{map}");
+    }
+
+    let requests = proxy.requests(&Match::new("*", "*"));
+    assert!(!requests.iter().any(|it| it.is("get", "configmaps") || it.query("sendInitialEvents").is_some()));
+    let mut discovery = Vec::from_iter(requests.iter().filter(|it| it.resource.is_empty()).map(|it| it.uri.as_str()));
+    discovery.sort();
+    assert_eq!(discovery, ["/api/v1", "/apis/coordination.k8s.io/v1", "/version"]);
+}
+
+#[tokio::test]
+async fn an_object_nested_two_hundred_deep_is_cached_like_any_other() {
+    let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+    let good = probe.cluster.create(probe.map("good", "1", json!({}))).await;
+    let deep = json!({"metadata": {"name": "deep", "namespace": probe.namespace}, "spec": "here"});
+    let list = json!({"metadata": {"resourceVersion": good["metadata"]["resourceVersion"]}, "items": [deep, good]});
+    let list = list.to_string().replace(r#""here""#, &format!("{}{}", "[".repeat(200), "]".repeat(200)));
+    let proxy = Proxy::to(&probe.cluster).await;
+    let _fault = proxy.inject(Match::new("list", "configmaps"), 1, Fault::Answer(Reply::new(200, list)));
+    let host = probe.on(&proxy).start().await;
+    for name in ["deep", "good"] {
+        probe.wait_reconciles(&host, name, 1).await;
+    }
 }

@@ -31,9 +31,13 @@ struct Server {
 
 impl Server {
     async fn start(node: Option<Ipv4Addr>) -> Result<Arc<Self>> {
+        Self::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()), node }).await
+    }
+
+    async fn start_with(options: ControlPlaneOptions) -> Result<Arc<Self>> {
         // A control plane can do without this one, but tests of owned objects cannot.
         Tool::ControllerManager.locate().await?;
-        let plane = ControlPlane::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()), node }).await?;
+        let plane = ControlPlane::start_with(options).await?;
         Ok(Arc::new(Self { plane, locks: Mutex::default() }))
     }
 }
@@ -79,6 +83,17 @@ impl Cluster {
     /// A new cluster that a node at `address` can join. See [`ControlPlaneOptions::node`].
     pub async fn for_node(address: Ipv4Addr) -> Result<Self> {
         Self::connect(Server::start(Some(address)).await?).await
+    }
+
+    /// A new cluster whose audit log follows `policy`, for a test that reads that file itself.
+    pub async fn auditing(policy: serde_json::Value) -> Self {
+        let server = Server::start_with(ControlPlaneOptions { audit_policy: Some(policy), node: None }).await;
+        Self::connect(server.or_fail("get a cluster")).await.or_fail("connect to the cluster")
+    }
+
+    /// Its processes and files.
+    pub fn control_plane(&self) -> &ControlPlane {
+        &self.server.plane
     }
 
     async fn shared(cell: &OnceCell<Result<Arc<Server>>>) -> Self {

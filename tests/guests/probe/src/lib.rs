@@ -64,7 +64,7 @@ impl lifecycle::Guest for Probe {
 }
 
 impl router::Guest for Probe {
-    /// Maps an object to the key in its annotation `wake`.
+    /// Maps an object to the key in its annotation `wake`, and to `data.strays` keys of no object.
     fn route(
         watch: String,
         cause: router::Cause,
@@ -75,10 +75,13 @@ impl router::Guest for Probe {
         let seen = format!("{watch} {cause:?} {} {}", old["data"]["v"], new["data"]["v"]);
         runtime::log(runtime::Level::Info, "routing", &[("event".into(), seen)]);
         steps::run(&parse(&runtime::config())["route"])?;
+        let strays = new["data"]["strays"].as_str().map_or(0, |count| count.parse().unwrap_or(0));
+        let strays = (0..strays).map(|number: u32| steps::key(&format!("nowhere/{number}")));
         Ok([old, new]
             .iter()
             .filter_map(|object| object["metadata"]["annotations"]["wake"].as_str())
             .map(steps::key)
+            .chain(strays)
             .collect())
     }
 }

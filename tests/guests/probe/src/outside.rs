@@ -15,7 +15,7 @@ use crate::{
 pub fn http(step: &Value) -> Value {
     let timeout = Duration::from_millis(step["ms"].as_u64().unwrap_or(60_000));
     let client = http::Client::new().follow_redirects(5).timeout(timeout).response_limit(usize::MAX);
-    let method = if step["body"].is_string() { "POST" } else { "GET" };
+    let method = step["method"].as_str().unwrap_or(if step["body"].is_string() { "POST" } else { "GET" });
     let request = http::Request::builder().method(method).uri(text(step, "url")).header("authorization", "hunter2");
     match client.send(request.body(text(step, "body")).expect("the test gives a valid request")) {
         Ok(reply) => {

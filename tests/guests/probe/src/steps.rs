@@ -26,11 +26,8 @@ pub fn run(script: &Value) -> Result<Outcome, Failure> {
             "fail" => return Err(Failure::Retry(text(step, "error").into())),
             "giveUp" => return Err(Failure::Terminal(text(step, "error").into())),
             "requeue" => return Ok(step["ms"].as_u64().map_or(Outcome::Requeue, Outcome::RequeueAfterMs)),
-            "get" | "list" | "create" | "update" | "patch" | "delete" | "discover" => kube(step),
-            "install" | "status" | "uninstall" => outside::chart(step),
-            "http" => Ok(outside::http(step)),
-            "generate" => outside::generate(step),
-            _ => other(step),
+            "repeat" => Ok(repeat(step)?),
+            _ => perform(step),
         };
         let result =
             result.unwrap_or_else(|error| json!({"code": error.code, "reason": error.reason, "error": error.message}));
@@ -40,6 +37,32 @@ pub fn run(script: &Value) -> Result<Outcome, Failure> {
         }
     }
     Ok(Outcome::Done)
+}
+
+fn perform(step: &Value) -> Result<Value, Error> {
+    match text(step, "do") {
+        "get" | "list" | "create" | "update" | "patch" | "delete" | "discover" => kube(step),
+        "install" | "status" | "uninstall" => outside::chart(step),
+        "http" => Ok(outside::http(step)),
+        "generate" => outside::generate(step),
+        _ => other(step),
+    }
+}
+
+/// Does `step` many times, with `{n}` in it as the count and `{pad}` as `pad` bytes. Returns how
+/// often each code was the answer, where 200 is any success.
+fn repeat(outer: &Value) -> Result<Value, Failure> {
+    let number = |field: &str| outer[field].as_u64().unwrap_or(1) as usize;
+    let (template, mut codes) = (outer["step"].to_string().replace("{pad}", &"x".repeat(number("pad"))), json!({}));
+    for count in 0..number("times") {
+        let step = parse(template.replace("{n}", &count.to_string()).as_bytes());
+        if step["do"] == "fail" {
+            return Err(Failure::Retry(text(&step, "error").into()));
+        }
+        let tally = &mut codes[perform(&step).map_or_else(|error| error.code, |_| 200).to_string()];
+        *tally = (tally.as_u64().unwrap_or(0) + 1).into();
+    }
+    Ok(codes)
 }
 
 /// `namespace/name`, or `name`.

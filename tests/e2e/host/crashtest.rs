@@ -1,0 +1,36 @@
+//! `kubegraft crashtest`. The long suites run it on the bundled plugins.
+
+use kubegraft_tests::{Ran, component, json, kubegraft, run, workspace};
+
+use super::probe::Probe;
+
+#[tokio::test]
+async fn the_widget_ends_alike_whatever_befalls_it() {
+    let mut command = kubegraft();
+    command.arg("crashtest").arg(component("widget")).current_dir(workspace::package_dir("widget").unwrap());
+    command.args(["--quiet=1s", "--step=kubectl apply -f samples/widget.yaml", "--step=kubectl delete widgets --all"]);
+    let Ran { code, stdout, stderr } = run(&mut command).await;
+    assert_eq!((code, stdout.matches("left the same cluster").count()), (0, 3), "{stdout}{stderr}");
+    // Three writes make it, and two remove it.
+    assert!(stdout.starts_with("crashes: struck 10 times"), "{stdout}");
+}
+
+#[tokio::test]
+async fn a_child_that_is_made_before_it_is_noted_is_found_duplicated() {
+    let mut probe = Probe::new().await;
+    probe.controller()["primary"]["namespace"] = json!("default");
+    probe.config["manifest"]["rules"] =
+        json!([{"apiGroups": ["*"], "resources": ["leases", "configmaps"], "verbs": ["*"]}]);
+    let child = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "generateName": "child-"}});
+    probe.config["always"] = json!([{"do": "create", "body": child}]);
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, probe.config.to_string()).unwrap();
+
+    let mut command = kubegraft();
+    command.arg("crashtest").arg(component("probe")).arg("--config").arg(config.path());
+    command.args(["--only=crashes", "--quiet=1s", "--timeout=10s", r#"--step=echo "$LEASE" | kubectl create -f -"#]);
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "a"}});
+    let Ran { code, stdout, stderr } = run(command.env("LEASE", lease.to_string())).await;
+    assert_eq!(code, 1, "{stdout}{stderr}");
+    assert!(stdout.ends_with("    ConfigMap default/child-*: there are 2, and undisturbed 1\n"), "{stdout}");
+}
