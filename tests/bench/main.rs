@@ -4,11 +4,8 @@
 mod cpu;
 mod handover;
 mod inmemory;
-<<<<<<< HEAD
 mod languages;
-=======
 mod neighbour;
->>>>>>> a85c658 (wip 8)
 mod pki;
 
 use std::pin::Pin;
@@ -20,11 +17,8 @@ type Benchmark = fn() -> Pin<Box<dyn Future<Output = Result<()>>>>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("handover", || Box::pin(handover::run())),
     ("inmemory", || Box::pin(inmemory::run())),
-<<<<<<< HEAD
     ("languages", || Box::pin(languages::run())),
-=======
     ("neighbour", || Box::pin(neighbour::run())),
->>>>>>> a85c658 (wip 8)
     ("pki", || Box::pin(pki::run())),
 ];
 
