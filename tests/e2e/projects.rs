@@ -111,6 +111,11 @@ fn a_missing_or_old_tool_gets_the_command_that_installs_it() {
     fs::set_permissions(bin.path().join("go"), fs::Permissions::from_mode(0o755)).unwrap();
     let error = build(Language::GO);
     assert!(error.contains("go is 1.19, and a plugin needs 1.24 or later; install that with: "), "{error}");
+
+    fs::write(bin.path().join("python3"), "#!/bin/sh\necho Python 3.9.18\n").unwrap();
+    fs::set_permissions(bin.path().join("python3"), fs::Permissions::from_mode(0o755)).unwrap();
+    let error = build(Language::PYTHON);
+    assert!(error.contains("python3 is 3.9, which is too old") && error.contains("install python3.11"), "{error}");
 }
 
 /// A project whose build script only copies the file that `source.json` names.

@@ -63,6 +63,11 @@ async fn develop(language: Language) {
     let dev = Dev::start(&project).await;
     dev.expect_greeting("first", "Hello, first!").await;
 
+    dev.kubectl(&["create", "configmap", "taken"]);
+    dev.create("taken");
+    dev.host.wait_error("default/taken", "rename one").await;
+    assert_eq!(dev.kubectl(&["get", "configmap", "taken", "--output=jsonpath={.metadata.ownerReferences}"]), "");
+
     project.edit("Hello", "Howdy");
     let swapped = wait_message(&dev.host, "plugin swapped").await;
     dev.expect_greeting("first", "Howdy, first!").await;
@@ -101,12 +106,16 @@ impl Dev {
         succeed(Command::new(&self.kubectl).env("KUBECONFIG", &self.kubeconfig).args(args))
     }
 
-    /// Makes sure of an object that greets its own name, and waits for the plugin's answer.
-    async fn expect_greeting(&self, name: &str, greeting: &str) {
+    /// Makes sure of an object that greets its own name.
+    fn create(&self, name: &str) {
         let spec = json!({"name": name});
         let object = json!({"apiVersion": "example.com/v1", "kind": "DoorSign", "metadata": spec, "spec": spec});
         fs::write(&self.manifest, object.to_string()).unwrap();
         self.kubectl(&["apply", "--filename", self.manifest.to_str().unwrap()]);
+    }
+
+    async fn expect_greeting(&self, name: &str, greeting: &str) {
+        self.create(name);
         eventually(greeting, async || {
             let seen = self.kubectl(&["get", "doorsigns", name, "--output=jsonpath={.status.greeting}"]);
             if seen == greeting { Ok(()) } else { Err(seen) }

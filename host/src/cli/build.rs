@@ -34,8 +34,8 @@ pub(super) struct Build {
 
 impl Build {
     pub async fn execute(self) -> Result<()> {
-        // So that the message of a plugin that panics is seen.
-        init_logging(LogFormat::Text, tracing::Level::WARN);
+        // So that the message of a plugin that panics is seen, even one that goes to its stderr.
+        init_logging(LogFormat::Text, tracing::Level::INFO);
         let project = Project::open(self.dir.as_deref().unwrap_or(Path::new(".")), self.lang)?;
         self.output.as_deref().map_or(Ok(()), check_output)?;
         let config = match &self.config {

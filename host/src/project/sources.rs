@@ -6,9 +6,10 @@ use super::{Language, OUTPUT_FOLDER};
 
 /// Files of these types are taken to be embedded. Others, such as a log of the build, must not start a build.
 const DATA: [&str; 7] = ["json", "tmpl", "toml", "tpl", "wit", "yaml", "yml"];
-/// What tools write, and samples, which are applied rather than built.
-const IGNORED: [&str; 7] =
-    [OUTPUT_FOLDER, "__pycache__", "node_modules", "package-lock.json", "samples", "target", "venv"];
+/// What tools write anywhere.
+const IGNORED: [&str; 3] = ["__pycache__", "node_modules", "package-lock.json"];
+/// What they write at the top, and samples, which are applied rather than built. Further down, such a name is a package's.
+const IGNORED_AT_TOP: [&str; 4] = [OUTPUT_FOLDER, "samples", "target", "venv"];
 
 /// In a stable order. Links to folders are not followed, as one may lead back.
 pub(super) fn list(dir: &Path, language: Language) -> Vec<PathBuf> {
@@ -23,7 +24,8 @@ pub(super) fn list(dir: &Path, language: Language) -> Vec<PathBuf> {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name();
             let name = name.to_string_lossy();
-            if name.starts_with('.') || IGNORED.contains(&&*name) {
+            let is_at_top = folder == dir || folder == dir.join("sdk");
+            if name.starts_with('.') || IGNORED.contains(&&*name) || (is_at_top && IGNORED_AT_TOP.contains(&&*name)) {
                 continue;
             }
             let is_source = |(_, extension)| code.contains(&extension) || DATA.contains(&extension);
@@ -47,7 +49,7 @@ mod tests {
     #[test]
     fn outputs_logs_and_an_editors_files_are_no_sources() {
         let dir = tempfile::tempdir().unwrap();
-        let sources = ["crds/a.yaml", "package.json", "src/a.js"].map(|file| dir.path().join(file));
+        let sources = ["crds/a.yaml", "package.json", "src/a.js", "src/target/a.js"].map(|file| dir.path().join(file));
         let others = ["dev.log", "dist/a.js", "node_modules/a/a.js", "package-lock.json", "src/.#a.js", "src/a.js~"];
         for file in others.map(|file| dir.path().join(file)).iter().chain(&sources) {
             fs::create_dir_all(file.parent().unwrap()).unwrap();

@@ -64,16 +64,25 @@ func (r reloader) follow(ctx context.Context, workload *workload) error {
 	}
 
 	// The value differs from the last one, and is the same for a write that is repeated.
-	template := &workload.Spec.Template
-	template.SetAnnotation(rolloutAnnotation, digester.digest("rollout", template.Annotations[rolloutAnnotation], survey.after.String()))
-	workload.SetAnnotation(seenAnnotation, survey.after.String())
-	if err := r.workloads.Patch(ctx, workload); err != nil {
+	rollout := digester.digest("rollout", workload.Spec.Template.Annotations[rolloutAnnotation], survey.after.String())
+	if err := r.roll(ctx, workload, rollout, survey.after); err != nil {
 		return fmt.Errorf("starting a rollout: %w", err)
 	}
 	slog.Info("started a rollout", "changed", changed)
 	r.workloads.Event(ctx, workload, "Reloaded", "Started a rollout because "+changed+" changed")
 	rollouts.Record(ctx, 1, r.workloads.Kind())
 	return nil
+}
+
+// roll is tied to the version that was read, since the cache may not show yet that the workload has opted out.
+func (r reloader) roll(ctx context.Context, workload *workload, rollout string, seen record) error {
+	type fields = map[string]any
+	patch := fields{
+		"metadata": fields{"resourceVersion": workload.ResourceVersion, "annotations": fields{seenAnnotation: seen.String()}},
+		"spec":     fields{"template": fields{"metadata": fields{"annotations": fields{rolloutAnnotation: rollout}}}},
+	}
+	_, err := r.workloads.PatchKey(ctx, kubegraft.KeyOf(workload), kubegraft.MergePatch(patch))
+	return err
 }
 
 // summary keeps a list short enough for an Event.

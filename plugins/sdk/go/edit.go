@@ -16,8 +16,10 @@ import (
 // Patch sends what was edited since the object was read as a JSON merge patch, and nothing if nothing
 // was. It needs "patch". Like every write, it leaves the server's reply in the object.
 //
-// Other writers' changes stand. A merge patch replaces a list whole, so an edit to one is a conflict if
-// the object has changed meanwhile. If the kind has a status subresource, edits to the status stay in
+// Other writers' changes stand. A merge patch replaces a list whole, so an edit to one, like emptying an
+// omitempty map, is a conflict if the object has changed meanwhile.
+//
+// If the kind has a status subresource, edits to the status stay in
 // the object and wait for [Resource.PatchStatus].
 func (r Resource[T]) Patch(ctx context.Context, object *T, options ...Option) error {
 	return r.write(ctx, object, edit{options: options})
@@ -161,7 +163,7 @@ func (t target) sendEdit(ctx context.Context, key Key, stored, edited jsontree.O
 	default:
 		// A custom resource's status endpoint ignores the UID in a patch, so only the version keeps that
 		// from a successor. A list among the waiting edits needs it too: they will go against this reply.
-		request.Body = guarded(patch, stored, how.status || jsontree.ReplacesList(jsontree.Diff(stored, edited), stored))
+		request.Body = guarded(patch, stored, how.status || jsontree.ReplacesCollection(jsontree.Diff(stored, edited), stored))
 		reply, err = send(ctx, host.Kube.Patch, request)
 	}
 	if err != nil || jsontree.Equal(sent, edited) {

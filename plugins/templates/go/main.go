@@ -37,6 +37,8 @@ func describe(kubegraft.NoConfig, string) (kubegraft.Manifest, error) {
 		}},
 		Rules: []kubegraft.Rule{
 			objects.Allow("patch").Subresource("status"),
+			// Some clusters demand this of whoever makes a Starter an object's controller.
+			objects.Allow("update").Subresource("finalizers"),
 			configMaps.Allow("create", "patch"),
 		},
 	}, nil
@@ -62,6 +64,13 @@ func reconcile(ctx context.Context, key kubegraft.Key) (kubegraft.Result, error)
 }
 
 func applyConfigMap(ctx context.Context, owner *Starter, greeting string) error {
+	existing, err := configMaps.Get(ctx, kubegraft.KeyOf(owner))
+	if err == nil && !kubegraft.IsControlledBy(existing, owner) {
+		err = errors.New("a ConfigMap of that name is not this Starter's; rename one")
+	}
+	if kubegraft.IgnoreNotFound(err) != nil {
+		return err
+	}
 	child := &configMap{
 		ObjectMeta: kubegraft.ObjectMeta{Namespace: owner.Namespace, Name: owner.Name},
 		Data:       map[string]string{"greeting": greeting},

@@ -7,7 +7,7 @@ use std::{
     process::Stdio,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tokio::process::Command;
 
 /// The releases that the install commands fetch.
@@ -48,13 +48,19 @@ pub(super) const PYTHON: Prerequisite = Prerequisite {
     program: "python3",
     version_flag: "--version",
     least: (3, 11),
-    install: || {
-        let is_debian = Path::new("/etc/debian_version").exists();
-        let linux =
-            if is_debian { "sudo apt-get install python3 python3-pip" } else { "sudo dnf install python3 python3-pip" };
-        brew("python").unwrap_or_else(|| linux.to_owned())
-    },
+    install: || install_python("python3", "python"),
 };
+
+/// Where `python3` is too old, installing that again would not help. Such systems offer this beside it.
+pub(super) const VERSIONED_PYTHON: Prerequisite =
+    Prerequisite { program: "python3.11", install: || install_python("python3.11", "python@3.11"), ..PYTHON };
+
+fn install_python(package: &str, formula: &str) -> String {
+    brew(formula).unwrap_or_else(|| match Path::new("/etc/debian_version").exists() {
+        true => format!("sudo apt-get install {package} python3-pip"),
+        false => format!("sudo dnf install {package} {package}-pip"),
+    })
+}
 
 pub(super) const NODE: Prerequisite =
     Prerequisite { program: "node", version_flag: "--version", least: (20, 0), install: install_node };
@@ -81,25 +87,27 @@ fn unpack(url: &str, folder: &str) -> String {
 }
 
 impl Prerequisite {
-    /// Asks inside `project`, because version managers choose by folder.
     pub async fn check(&self, project: &Path) -> Result<()> {
-        let (program, install) = (self.program, (self.install)());
+        let Some((major, minor)) = self.outdated_version(project).await? else { return Ok(()) };
+        let (program, (least_major, least_minor), install) = (self.program, self.least, (self.install)());
+        bail!(
+            "{program} is {major}.{minor}, and a plugin needs {least_major}.{least_minor} or later; install that with: {install}"
+        )
+    }
+
+    /// Its version, if that is too old. Asks inside `project`, because version managers choose by folder.
+    pub async fn outdated_version(&self, project: &Path) -> Result<Option<(u32, u32)>> {
+        let program = self.program;
         let mut command = Command::new(program);
         command.arg(self.version_flag).current_dir(project).stdin(Stdio::null()).kill_on_drop(true);
         let output = match command.output().await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("{program} is not on PATH; install it with: {install}")
+                bail!("{program} is not on PATH; install it with: {}", (self.install)())
             }
             output => output.with_context(|| format!("cannot run {program}"))?,
         };
         // One that fails here fails in the build too, and there says why. A broken go.mod does that.
-        let Some(found) = version_in(&String::from_utf8_lossy(&output.stdout)) else { return Ok(()) };
-        let [(major, minor), (least_major, least_minor)] = [found, self.least];
-        ensure!(
-            found >= self.least,
-            "{program} is {major}.{minor}, and a plugin needs {least_major}.{least_minor} or later; install that with: {install}"
-        );
-        Ok(())
+        Ok(version_in(&String::from_utf8_lossy(&output.stdout)).filter(|found| *found < self.least))
     }
 }
 

@@ -2,16 +2,23 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     Workshop,
-    prerequisite::{NODE, NPM, PYTHON, Prerequisite},
+    prerequisite::{NODE, NPM, PYTHON, Prerequisite, VERSIONED_PYTHON},
     workshop::read,
 };
 
 pub(super) async fn compile_python(workshop: &Workshop<'_>) -> Result<Vec<u8>> {
-    compile(workshop, "sdk/build.py", &PYTHON, &[]).await
+    let Some((major, minor)) = PYTHON.outdated_version(workshop.project).await? else {
+        return compile(workshop, "sdk/build.py", &PYTHON, &[]).await;
+    };
+    VERSIONED_PYTHON
+        .check(workshop.project)
+        .await
+        .with_context(|| format!("python3 is {major}.{minor}, which is too old"))?;
+    compile(workshop, "sdk/build.py", &VERSIONED_PYTHON, &[]).await
 }
 
 pub(super) async fn compile_js(workshop: &Workshop<'_>) -> Result<Vec<u8>> {

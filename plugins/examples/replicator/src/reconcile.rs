@@ -30,7 +30,9 @@ pub fn reconcile(kind: Kind, key: &Key, config: &Config) -> Result<Action> {
         }
         let namespace = copy.namespace().unwrap_or_default().to_owned();
         let source = source.as_ref().filter(|_| wanted.remove(&namespace));
-        report.note(&namespace, maintain(&api, copy, source, config));
+        if source.is_none() || mistake.is_none() {
+            report.note(&namespace, maintain(&api, copy, source, config));
+        }
     }
 
     let Some(source) = &source else { return report.finish(None) };
@@ -48,7 +50,11 @@ pub fn reconcile(kind: Kind, key: &Key, config: &Config) -> Result<Action> {
         }
     }
     if let Some(mistake) = mistake {
-        event::warning(source, "InvalidAnnotation", &format!("no copy is added until this is fixed: {mistake:#}"));
+        event::warning(
+            source,
+            "InvalidAnnotation",
+            &format!("no copy is added or updated until this is fixed: {mistake:#}"),
+        );
     }
     refused.iter().for_each(|namespace| report.note(namespace, Ok(Step::Refused)));
     report.finish(Some(source))

@@ -19,7 +19,7 @@ pub struct Targets {
     /// Named in full, and closed to the source.
     pub refused: Vec<String>,
     /// What is wrong with the source's annotations. `namespaces` then has all that are open to it,
-    /// in which copies are kept current but none is made, so that a typing error deletes nothing.
+    /// whose copies stay as they are: a typing error must neither delete one nor send data to it.
     pub mistake: Option<Error>,
 }
 

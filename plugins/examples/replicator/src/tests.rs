@@ -162,15 +162,15 @@ fn tokens_and_copies_are_not_sources() {
 }
 
 #[test]
-fn a_mistyped_annotation_neither_adds_nor_deletes() {
+fn a_mistyped_annotation_neither_spreads_data_nor_deletes() {
     for (annotations, culprit) in [(json!({TO: "team-.*"}), TO), (json!({TO: "*", SELECTOR: "env in"}), SELECTOR)] {
         let host = with_copies();
         host.delete::<Secret>(&key("team-b"));
         secret(&host, "platform", json!({"metadata": {"annotations": annotations}, "data": {"new": "dA=="}}));
-        assert_eq!(settle(&host, "platform"), ["update team-a/db"]);
+        assert_eq!(settle(&host, "platform"), [""; 0]);
         assert!(
             warnings(&host)[0]
-                .starts_with(&format!("InvalidAnnotation: no copy is added until this is fixed: {culprit}"))
+                .starts_with(&format!("InvalidAnnotation: no copy is added or updated until this is fixed: {culprit}"))
         );
     }
 }

@@ -4,7 +4,7 @@
 import { NotFoundError, PluginError } from "./errors.js";
 import { currentHost } from "./host.js";
 import { clone } from "./json.js";
-import { diff, replacesList } from "./merge-patch.js";
+import { diff, replacesCollection } from "./merge-patch.js";
 import { checkedKey, checkedKind, keyOf, spellKey } from "./names.js";
 
 /**
@@ -146,7 +146,7 @@ export class Api {
     const before = clone(object);
     refusePromise(change(object));
     const patch = diff(before, clone(object));
-    return this.#sendEdit(object, before, patch, { lock: replacesList(patch, before) });
+    return this.#sendEdit(object, before, patch, { lock: replacesCollection(patch, before) });
   }
 
   /**

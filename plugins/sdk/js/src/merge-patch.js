@@ -23,12 +23,12 @@ export function diff(from, to) {
 }
 
 /**
- * Whether the patch sets or removes a whole list, and so would undo another writer's change to it.
+ * Whether the patch sets or removes a whole list or map, and so would undo another writer's change to it.
  * @param {unknown} patch
  * @param {unknown} target
  * @returns {boolean}
  */
-export function replacesList(patch, target) {
-  if (!isRecord(patch)) return Array.isArray(patch) || Array.isArray(target);
-  return Object.entries(patch).some(([key, value]) => replacesList(value, own(target, key)));
+export function replacesCollection(patch, target) {
+  if (!isRecord(patch)) return Array.isArray(patch) || Array.isArray(target) || isRecord(target);
+  return Object.entries(patch).some(([key, value]) => replacesCollection(value, own(target, key)));
 }

@@ -25,9 +25,9 @@ def _same(left: object, right: object) -> bool:
     return left == right and isinstance(left, bool) == isinstance(right, bool)
 
 
-def replaces_list(patch: object, target: object) -> bool:
-    """Whether the patch sets or removes a whole list, and so would undo another writer's change to it."""
+def replaces_collection(patch: object, target: object) -> bool:
+    """Whether the patch sets or removes a whole list or map, and so would undo another writer's change."""
     if not isinstance(patch, dict):
-        return isinstance(patch, list) or isinstance(target, list)
+        return isinstance(patch, list) or isinstance(target, list | dict)
     fields = target if isinstance(target, dict) else {}
-    return any(replaces_list(value, fields.get(key)) for key, value in patch.items())
+    return any(replaces_collection(value, fields.get(key)) for key, value in patch.items())

@@ -91,12 +91,12 @@ class Api:
         """Sends what the block changes in `obj` as a merge patch, and refreshes `obj` from the reply.
 
         Nothing is sent if nothing changed or the block raises. Other writers' changes stand; a
-        change to a list is a conflict if the object has changed since it was read.
+        change to a list, or removing a map, is a conflict if the object has changed since it was read.
         """
         before = _json.clone(obj)
         yield obj
         patch = _merge_patch.diff(before, _json.clone(obj))
-        self._send_edit(obj, before, patch, {}, lock=_merge_patch.replaces_list(patch, before))
+        self._send_edit(obj, before, patch, {}, lock=_merge_patch.replaces_collection(patch, before))
 
     @contextmanager
     def edit_status(self, obj: Object) -> Iterator[Object]:

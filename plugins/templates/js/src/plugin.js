@@ -38,6 +38,10 @@ function reconcile(key) {
   const object = api.find(key);
   // The garbage collector deletes the ConfigMap with its owner.
   if (!object || objects.isDeleting(object)) return;
+  const existing = new Api(kinds.ConfigMap).find(key);
+  if (existing && !objects.isControlledBy(existing, object)) {
+    throw new Error(`ConfigMap ${key.name} is someone else's; rename one`);
+  }
   const greeting = `Hello, ${object.spec.name}!`;
 
   const configMap = { metadata: { ...key }, data: { greeting } };

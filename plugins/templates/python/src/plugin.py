@@ -26,6 +26,9 @@ def reconcile(key: Key) -> None:
     if obj is None or objects.is_deleting(obj):
         # The garbage collector deletes the ConfigMap with its owner.
         return
+    existing = Api(CONFIG_MAP).get_or_none(key)
+    if existing is not None and not objects.is_controlled_by(existing, obj):
+        raise RuntimeError(f"ConfigMap {key} is someone else's; rename one")
     greeting = f"Hello, {obj['spec']['name']}!"
 
     config_map = {"metadata": {"namespace": key.namespace, "name": key.name}, "data": {"greeting": greeting}}

@@ -27,6 +27,8 @@ fn reconcile(key: &Key) -> Result<Action> {
         // The garbage collector deletes the ConfigMap with its owner.
         return Ok(Action::Done);
     };
+    let existing = Api::<ConfigMap>::home().get_opt(key)?;
+    ensure!(existing.is_none_or(|map| map.is_controlled_by(&object)), "ConfigMap {key} is someone else's; rename one");
     let greeting = format!("Hello, {}!", object.spec.name);
 
     let mut map = ConfigMap {

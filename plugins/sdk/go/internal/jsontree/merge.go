@@ -42,13 +42,13 @@ func Merge(target, patch Object) Object {
 	return result
 }
 
-// ReplacesList reports whether a merge patch sets or removes a whole list of target, and so would undo
-// another writer's change to it.
-func ReplacesList(patch, target any) bool {
+// ReplacesCollection reports whether a merge patch sets or removes a whole list or map of target, and so
+// would undo another writer's change to it.
+func ReplacesCollection(patch, target any) bool {
 	if fields, ok := patch.(Object); ok {
 		inner, _ := target.(Object)
 		for key, value := range fields {
-			if ReplacesList(value, inner[key]) {
+			if ReplacesCollection(value, inner[key]) {
 				return true
 			}
 		}
@@ -56,5 +56,6 @@ func ReplacesList(patch, target any) bool {
 	}
 	_, sets := patch.([]any)
 	_, removes := target.([]any)
-	return sets || removes
+	_, removesMap := target.(Object)
+	return sets || removes || removesMap
 }

@@ -66,8 +66,8 @@ func TestUnknownFieldsSurviveAGraft(t *testing.T) {
 
 func TestSettingOrRemovingAListReplacesIt(t *testing.T) {
 	target := parse(t, `{"a": {"list": [1], "text": "x"}}`)
-	for patch, want := range map[string]bool{`{"a": {"list": null}}`: true, `{"b": {"new": []}}`: true, `{"a": {"text": null}}`: false} {
-		if ReplacesList(parse(t, patch), target) != want {
+	for patch, want := range map[string]bool{`{"a": {"list": null}}`: true, `{"b": {"new": []}}`: true, `{"a": null}`: true, `{"a": {"text": null}}`: false} {
+		if ReplacesCollection(parse(t, patch), target) != want {
 			t.Errorf("%s: want %v", patch, want)
 		}
 	}

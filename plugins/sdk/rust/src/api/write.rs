@@ -41,9 +41,9 @@ impl<K: Resource> Api<K> {
 
     /// Sends the object's edits as a JSON merge patch. Needs `patch`.
     ///
-    /// Other writers' changes stand. A merge patch replaces a list whole, so an edit to one is a
-    /// [conflict](crate::ErrorExt::is_conflict) if the object has changed since it was read. If the
-    /// kind has a status subresource, edits to `status` wait for [`patch_status`](Self::patch_status).
+    /// Other writers' changes stand. A merge patch replaces a list whole, so an edit to one, like
+    /// removing a whole map, is a [conflict](crate::ErrorExt::is_conflict) if the object has changed since it was
+    /// read. If the kind has a status subresource, edits to `status` wait for [`patch_status`](Self::patch_status).
     pub fn patch(&self, object: &mut Stored<K>) -> Result<Change> {
         self.write(object, Method::Patch, Part::Object)
     }
@@ -174,7 +174,8 @@ fn send(endpoint: &Endpoint, edit: Edit, method: Method, part: Part) -> Result<O
             // A custom resource's status endpoint ignores the UID in a patch, so only the version
             // keeps that from a successor. A list in the edits that wait needs the lock too: they
             // will be sent against this reply's version.
-            let lock = part == Part::Status || merge_patch::replaces_list(&merge_patch::diff(&old, &new).into(), &old);
+            let lock =
+                part == Part::Status || merge_patch::replaces_collection(&merge_patch::diff(&old, &new).into(), &old);
             endpoint.patch(&key_of(&old), PatchType::Merge, &guarded(patch.into(), &old, lock), subresource)?
         }
     };

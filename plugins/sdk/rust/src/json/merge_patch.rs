@@ -18,12 +18,12 @@ pub(crate) fn diff(from: &Value, to: &Value) -> Map<String, Value> {
     removed.chain(changed).collect()
 }
 
-/// Whether the patch replaces or removes a whole list of `target`, and so would undo another
+/// Whether the patch replaces or removes a whole list or map of `target`, and so would undo another
 /// writer's change to it.
-pub(crate) fn replaces_list(patch: &Value, target: &Value) -> bool {
+pub(crate) fn replaces_collection(patch: &Value, target: &Value) -> bool {
     match patch {
-        Value::Object(fields) => fields.iter().any(|(key, patch)| replaces_list(patch, &target[key])),
-        _ => patch.is_array() || target.is_array(),
+        Value::Object(fields) => fields.iter().any(|(key, patch)| replaces_collection(patch, &target[key])),
+        _ => patch.is_array() || target.is_array() || target.is_object(),
     }
 }
 
@@ -82,10 +82,11 @@ mod tests {
     }
 
     #[test]
-    fn setting_or_removing_a_list_replaces_it() {
+    fn setting_or_removing_a_list_or_removing_a_map_replaces_it() {
         let target = json!({"a": {"list": [1], "text": "x"}});
-        assert!(replaces_list(&json!({"a": {"list": null}}), &target));
-        assert!(replaces_list(&json!({"b": {"new": []}}), &target));
-        assert!(!replaces_list(&json!({"a": {"text": null}}), &target));
+        assert!(replaces_collection(&json!({"a": {"list": null}}), &target));
+        assert!(replaces_collection(&json!({"b": {"new": []}}), &target));
+        assert!(replaces_collection(&json!({"a": null}), &target));
+        assert!(!replaces_collection(&json!({"a": {"text": null}}), &target));
     }
 }
