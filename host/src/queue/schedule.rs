@@ -207,6 +207,10 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
                 Entry { state: State::Resting(_), .. } => {
                     self.timers.pop_first();
                     self.entries.remove(&key);
+                    // A backlog would otherwise leave its room behind for good.
+                    if self.entries.capacity() > 8 * self.entries.len().max(64) {
+                        self.entries.shrink_to_fit();
+                    }
                 }
                 Entry { priority, .. } => {
                     let entry = self.entry(&key);

@@ -71,6 +71,11 @@ impl Read {
     pub fn everything(topic: Topic) -> Self {
         Self { topic, anchor: Anchor::Any.id(topic), query: None }
     }
+
+    /// Whether it is a get of an object with the reader's own key, as most reads are.
+    fn is_of_namesake(&self, reader: &Key) -> bool {
+        self.anchor == Anchor::Object(reader).id(self.topic)
+    }
 }
 
 /// The reads of one controller's keys.
@@ -80,6 +85,7 @@ pub(crate) struct Reads(Mutex<Index>);
 #[derive(Default)]
 struct Index {
     by_reader: HashMap<Key, Vec<Read>>,
+    /// Without the reads of namesakes, which an object's key finds in `by_reader`.
     by_anchor: BTreeSet<(u64, Key)>,
 }
 
@@ -107,11 +113,15 @@ impl Reads {
     pub(super) fn readers(&self, topic: Topic, event: &Event) -> BTreeSet<Key> {
         let index = self.0.lock();
         let mut readers = BTreeSet::new();
-        if index.by_anchor.is_empty() {
+        if index.by_reader.is_empty() {
             return readers;
         }
         let first = Key::new(None, "");
-        for object in event.objects() {
+        let namesake = &event.latest().key;
+        if index.by_reader.get(namesake).is_some_and(|reads| reads.contains(&Read::object(topic, namesake))) {
+            readers.insert(namesake.clone());
+        }
+        for object in event.objects().filter(|_| !index.by_anchor.is_empty()) {
             for anchor in Anchor::all_of(object).map(|anchor| anchor.id(topic)) {
                 let candidates =
                     index.by_anchor.range((anchor, first.clone())..).take_while(|(other, _)| *other == anchor);
@@ -149,7 +159,9 @@ impl Tracker {
         }
         if !known.contains(&read) {
             known.push(read.clone());
-            index.by_anchor.insert((read.anchor, self.key.clone()));
+            if !read.is_of_namesake(&self.key) {
+                index.by_anchor.insert((read.anchor, self.key.clone()));
+            }
         }
         if !self.made.contains(&read) {
             self.made.push(read);
@@ -203,6 +215,15 @@ mod tests {
         reconcile(&inbox, []).succeeded();
         let index = inbox.reads.0.lock();
         assert!(index.by_anchor.is_empty() && index.by_reader.is_empty());
+    }
+
+    #[test]
+    fn a_read_of_a_namesake_wakes_like_any_other() {
+        let inbox = inbox();
+        reconcile(&inbox, [get("reader")]).succeeded();
+        assert_eq!([TOPIC, Topic(2)].map(|topic| wakes(&inbox, topic, "reader")), [true, false]);
+        reconcile(&inbox, [get("a")]).succeeded();
+        assert!(!wakes(&inbox, TOPIC, "reader"));
     }
 
     #[test]
