@@ -57,7 +57,10 @@ shutdownTimeoutSeconds: 20
 # All plugins, their caches and helm share this memory.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  limits: {memory: 1Gi}
+  limits: {memory: 2Gi}
+# What compiling one module may take. Two compile at once, and must fit in the limit beside the host:
+# past it, the kubelet ends the whole container.
+compileMemory: 640Mi
 
 serviceAccount:
   annotations: {}

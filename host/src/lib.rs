@@ -26,6 +26,7 @@ mod disk;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod input;
 pub mod interface;
 mod journal;
 mod model;

@@ -7,6 +7,7 @@ mod languages;
 mod node;
 mod patience;
 mod registry;
+mod relist;
 mod soak;
 mod tutorial;
 

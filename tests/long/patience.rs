@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use kubegraft_tests::{Cluster, Fault, Host, Kind, Match, Proxy, eventually_within, json, read_yaml};
+use kubegraft_tests::{Cluster, Fault, Host, Kind, Match, Proxy, component, eventually_within, json, read_yaml};
 
 use crate::WIDGET;
 
@@ -54,4 +54,42 @@ async fn a_rotated_token_is_picked_up() {
         (sent == "Bearer second").then_some(()).ok_or(format!("{sent:?}"))
     })
     .await;
+}
+
+/// Blocks for ever in the first export that the host calls.
+const SLEEPER: &str = r#"(component
+  (import "wasi:io/poll@0.2.0" (instance $poll
+    (export "pollable" (type $pollable (sub resource)))
+    (export "[method]pollable.block" (func (param "self" (borrow $pollable))))))
+  (alias export $poll "pollable" (type $pollable))
+  (import "wasi:clocks/monotonic-clock@0.2.0" (instance $clock
+    (alias outer 1 $pollable (type $outer)) (export "pollable" (type $pollable (eq $outer)))
+    (export "subscribe-duration" (func (param "when" u64) (result (own $pollable))))))
+  (core func $timer (canon lower (func $clock "subscribe-duration")))
+  (core func $block (canon lower (func $poll "[method]pollable.block")))
+  (core module $main
+    (import "host" "timer" (func $timer (param i64) (result i32)))
+    (import "host" "block" (func $block (param i32)))
+    (func $sleep (export "sleep") (call $block (call $timer (i64.const -1))))
+    (start $sleep))
+  (core instance $main (instantiate $main
+    (with "host" (instance (export "timer" (func $timer)) (export "block" (func $block))))))
+  (func $any (canon lift (core func $main "sleep")))
+  (instance $exports (export "info" (func $any)) (export "describe" (func $any)) (export "reconcile" (func $any)))
+  (export "kubegraft:controller/reconciler@1.0.0" (instance $exports)))"#;
+
+#[tokio::test]
+async fn info_and_describe_may_not_sleep() {
+    let (cluster, _) = widgets().await;
+    let host =
+        Host::on(&cluster).module("info", wat::parse_str(SLEEPER).unwrap()).module("describe", component("probe"));
+    let sleep = json!({"manifest": {}, "describe": [{"do": "sleep", "ms": 3_600_000}]});
+    let host = host.config("describe", sleep).plugin("widget").spawn();
+    create_and_wait(&cluster, "default/a").await;
+    for export in ["info", "describe"] {
+        let rejected = json!({"message": "revision rejected", "plugin": export});
+        let line = eventually_within(MINUTES, "a rejection", async || host.logs(&rejected).pop().ok_or("none")).await;
+        let error = line["error"].as_str().unwrap();
+        assert!(error.contains(&format!("its `{export}` failed: the plugin did not return within")), "{error}");
+    }
 }

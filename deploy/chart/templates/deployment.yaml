@@ -51,6 +51,7 @@ spec:
             - --log-format={{ .Values.logFormat }}
             - --log-level={{ .Values.logLevel }}
             - --shutdown-timeout={{ int .Values.shutdownTimeoutSeconds }}s
+            - {{ print "--compile-memory=" .Values.compileMemory | quote }}
             {{- with .Values.maxCalls }}
             - --max-calls={{ int . }}
             {{- end }}

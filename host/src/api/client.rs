@@ -71,6 +71,12 @@ impl Client {
             token.as_str().is_none_or(|token| http::HeaderValue::from_str(token).is_ok()),
             "its token has a line break or another control character; write it on one line"
         );
+        // Unlike kubectl, kube sends the file as it is, and would fail every request without saying why.
+        let stored = config.auth_info.token_file.iter().find_map(|file| std::fs::read(file).ok());
+        anyhow::ensure!(
+            token.is_string() || stored.is_none_or(|token| HeaderValue::from_bytes(&token).is_ok()),
+            "its tokenFile has a line break; write the token without one, as `printf %s` does"
+        );
         let transport = config.try_into().context("its credentials or certificates are unusable")?;
         let shared = Shared { id: fastrand::u64(..), transport, server, host_label, discovery: Discovery::default() };
         Ok(Self { shared: Arc::new(shared), account: None, fence: None, disturbance: None })

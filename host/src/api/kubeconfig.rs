@@ -1,12 +1,15 @@
 //! Finds credentials the way kubectl does.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::Client;
-use crate::interface::{Size, document};
+use crate::{
+    input::read_at_most,
+    interface::{Size, document},
+};
 
 /// Thousands of clusters, with their certificates.
 const MAX_KUBECONFIG: Size = Size(64 << 20);
@@ -32,14 +35,30 @@ impl Client {
         }
         let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
         let load = async {
-            let is_too_large = |file: &PathBuf| file.metadata().is_ok_and(|it| it.len() > MAX_KUBECONFIG.0);
-            ensure!(!files.iter().any(is_too_large), "it is over the limit of {MAX_KUBECONFIG}; check the path");
-            let merged =
-                files.iter().try_fold(Kubeconfig::default(), |merged, file| merged.merge(Kubeconfig::read_from(file)?));
-            Self::new(select(merged.map_err(without_content)?, context).await?)
+            let mut merged = Kubeconfig::default();
+            for file in &files {
+                merged = merged.merge(read(file).await?).map_err(without_content)?;
+            }
+            Self::new(select(merged, context).await?)
         };
         load.await.with_context(|| format!("cannot use the kubeconfig {}", names.join(", ")))
     }
+}
+
+async fn read(file: &Path) -> Result<Kubeconfig> {
+    let bytes = read_at_most(file, MAX_KUBECONFIG).await?;
+    // kube would panic on it.
+    ensure!(
+        !matches!(&*bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if bytes.len() % 2 == 1),
+        "it is cut short; copy it again"
+    );
+    // Only from its path are the paths in it resolved, but a pipe cannot be read twice.
+    let parsed = if file.is_file() {
+        Kubeconfig::read_from(file)
+    } else {
+        Kubeconfig::from_yaml(&String::from_utf8_lossy(&bytes))
+    };
+    parsed.map_err(without_content)
 }
 
 pub(super) async fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<kube::Config> {

@@ -6,12 +6,10 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use crate::{
+    input::read_at_most,
     interface::Size,
     sandbox::{MAX_MODULE, Module, Sandbox},
-    source::{
-        oci::{Access, Credentials, Reference, Repository},
-        read_at_most,
-    },
+    source::oci::{Access, Credentials, Reference, Repository},
 };
 
 const MAX_CA_FILE: Size = Size(1 << 20);

@@ -11,10 +11,10 @@ use super::{
     print, printable_lines,
 };
 use crate::{
+    input::read_at_most,
     journal::{MAX_TRACE, Subject, Trace},
     plugin::{replay, title_of},
     sandbox::{Module, Sandbox, kept_module},
-    source::read_at_most,
     telemetry::{LogFormat, init_logging},
 };
 

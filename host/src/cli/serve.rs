@@ -11,9 +11,10 @@ use super::{
     process::{Endpoints, ProcessFlags},
 };
 use crate::{
+    input::read_at_most,
     interface::{LabelSelector, Size, Span},
     operator::{Election, Operator, Settings, Timing},
-    source::{oci::PublicKey, read_at_most},
+    source::oci::PublicKey,
     telemetry::Readiness,
 };
 

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 /// The same JSON, spelled so that it means the same as YAML. That refuses some characters that JSON
-/// allows in a string, folds others as line breaks, and has no surrogate pairs.
+/// allows in a string, folds others as line breaks, and has no surrogate pairs or escaped slashes.
 pub(crate) fn safe_as_yaml(json: &str) -> Cow<'_, str> {
-    if json.bytes().all(|byte| byte < 0x7f) && !json.contains("\\u") {
+    if json.bytes().all(|byte| byte < 0x7f) && !json.contains("\\u") && !json.contains("\\/") {
         return json.into();
     }
     let (mut safe, mut rest) = (String::with_capacity(json.len()), json);
@@ -17,6 +17,7 @@ pub(crate) fn safe_as_yaml(json: &str) -> Cow<'_, str> {
                 safe += &format!("\\u{:04x}", u32::from(character));
             }
             '\\' if rest.starts_with('\\') => (safe, rest) = (safe + r"\\", &rest[1..]),
+            '\\' if rest.starts_with('/') => {}
             _ => safe.push(character),
         }
     }
@@ -37,6 +38,7 @@ mod tests {
     fn only_what_yaml_would_misread_is_respelled() {
         let (json, safe) = ("\"\u{85}é\\ud83d\\uDE00\\\\ud83d\\u0041\\u0042\"", r#""\u0085é😀\\ud83d\u0041\u0042""#);
         assert_eq!(safe_as_yaml(json), safe);
+        assert_eq!(safe_as_yaml(r#""a\/b\\/c""#), r#""a/b\\/c""#);
         assert_eq!(serde_json::from_str::<String>(json).unwrap(), serde_json::from_str::<String>(safe).unwrap());
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{serve::Site, spec::KeyRef};
-use crate::{cache::Subscription, interface::document, model::Kind, sandbox::MAX_MODULE, source::read_at_most};
+use crate::{cache::Subscription, input::read_at_most, interface::document, model::Kind, sandbox::MAX_MODULE};
 
 /// One Plugin's view of the Secrets, ConfigMaps and files beside it.
 pub(super) struct Inputs {

@@ -11,6 +11,7 @@ use futures::{
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
@@ -21,12 +22,14 @@ use super::{
 use crate::{
     pace::Backoff,
     plugin::{Cause, Setback},
-    sandbox::{MAX_MODULE, Module},
+    sandbox::{CompilerLost, MAX_MODULE, Module},
     source::oci::{Access, Credentials, PublicKey, Reference, Repository, Unverified},
 };
 
 /// A registry is someone else's, and may count requests.
 const FETCH_RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
+/// The module may yet be to blame, and each attempt is costly.
+const COMPILE_RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(1000) };
 /// The one in the spec, and the last good one.
 const KEPT: usize = 2;
 
@@ -63,7 +66,8 @@ impl Modules {
                 return self.finish(key, loading).await;
             }
             if let Some(bytes) = self.read_cached(key).await {
-                return self.finish(key, self.load(None, bytes)).await;
+                let loading = self.load(None, bytes);
+                return self.finish(key, loading).await;
             }
         }
 
@@ -118,7 +122,9 @@ impl Modules {
     }
 
     /// Bytes that load are kept on disk under `key`.
-    fn load(&self, key: Option<String>, bytes: Vec<u8>) -> Loading {
+    fn load(&mut self, key: Option<String>, bytes: Vec<u8>) -> Loading {
+        // Ends the one before, if it still compiles, so that a Plugin holds one turn at the compiler at most.
+        self.recent.retain(|(_, loading)| loading.peek().is_some());
         let site = self.site.clone();
         let load = async move {
             let keep = site.modules.clone().zip(key).map(|at| (at, bytes.clone()));
@@ -130,8 +136,7 @@ impl Modules {
             }
             anyhow::Ok(module)
         };
-        let task = tokio::spawn(load.in_current_span());
-        let unusable = |error| Setback::lasting(Cause::InvalidModule, format_args!("cannot use the module: {error:#}"));
+        let task = AbortOnDropHandle::new(tokio::spawn(load.in_current_span()));
         async move { task.await.unwrap_or_else(|error| Err(error.into())).map_err(unusable) }.boxed().shared()
     }
 }
@@ -190,6 +195,14 @@ fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>> {
 
 fn hash(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+fn unusable(error: anyhow::Error) -> Setback {
+    let message = format!("cannot use the module: {error:#}");
+    match error.is::<CompilerLost>() {
+        true => Setback::passing(Cause::InvalidModule, COMPILE_RETRY, message),
+        false => Setback::lasting(Cause::InvalidModule, message),
+    }
 }
 
 fn invalid(error: anyhow::Error) -> Setback {

@@ -1,4 +1,4 @@
-//! Moves work that hogs a thread to one of its own, which the kernel runs only after all else.
+//! Moves work that hogs a thread to one of its own, of a lower priority.
 //!
 //! Yielding is not enough: a neighbour's reconcile is woken many times, and would wait out a
 //! spinning guest's turn at each. So would every other process on these cores.
@@ -17,9 +17,9 @@ use crate::sandbox::thread_cpu_time;
 
 /// Far more than a reconcile takes, even in an interpreter.
 const PATIENCE: Duration = Duration::from_millis(200);
-/// About a tenth of a core when others want it. The lowest priority would starve honest work.
+/// A quarter of a core when another thread wants it. A lower priority would starve honest work.
 #[cfg(target_os = "linux")]
-const NICENESS: i32 = 10;
+const NICENESS: i32 = 5;
 
 type Work = Pin<Box<dyn Future<Output = ()> + Send>>;
 

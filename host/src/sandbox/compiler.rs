@@ -35,6 +35,11 @@ pub struct Compiler {
     pub timeout: Duration,
 }
 
+/// The child did not start or was killed, which says nothing certain of the module.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct CompilerLost(String);
+
 impl Compiler {
     pub(crate) const MEMORY: Size = Size(2 << 30);
     pub(crate) const TIMEOUT: Span = Span(Duration::from_secs(600));
@@ -52,8 +57,9 @@ impl Compiler {
         command.env_clear().env("RAYON_NUM_THREADS", threads.to_string()).kill_on_drop(true);
         // Ctrl-C is for the host, which decides what becomes of its work.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut child =
-            command.spawn().with_context(|| format!("cannot start {} to compile it", self.program.display()))?;
+        let mut child = command
+            .spawn()
+            .with_context(|| CompilerLost(format!("cannot start {} to compile it", self.program.display())))?;
         let mut stdin = child.stdin.take().expect("it is piped");
         // If this fails, the child's end says why.
         let send = async move { drop(stdin.write_all(module).await) };
@@ -74,7 +80,10 @@ impl Compiler {
                 self.memory
             ),
             Some(code) if code == i32::from(INVALID) => Err(invalid(complaint)),
-            _ => bail!("the compiler ended with {}, perhaps for lack of memory: {complaint}", output.status),
+            _ => bail!(CompilerLost(format!(
+                "the compiler ended with {}, perhaps for lack of memory: {complaint}",
+                output.status
+            ))),
         }
     }
 }

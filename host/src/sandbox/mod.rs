@@ -19,7 +19,7 @@ mod ticker;
 pub(crate) use bindings::Failure;
 pub(crate) use budget::thread_cpu_time;
 pub use compiler::Compiler;
-pub(crate) use compiler::compile_for_parent;
+pub(crate) use compiler::{CompilerLost, compile_for_parent};
 pub use engine::{Sandbox, SandboxOptions};
 pub(crate) use fault::Fault;
 pub(crate) use kept::kept_module;

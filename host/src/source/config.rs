@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
-use super::files::read_at_most;
+use crate::input::read_at_most;
 use crate::interface::{Info, Size, document};
 
 /// What a Plugin object could hold.

@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::future::join_all;
 use serde_json::Value;
-use tokio::{io::AsyncReadExt, sync::watch};
+use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::{
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     capabilities::Grants,
-    interface::Size,
+    input::read_at_most,
     plugin::{Host, Plugin, Revision},
     sandbox::{MAX_MODULE, Module, Sandbox},
 };
@@ -34,22 +34,6 @@ pub(crate) fn plugin_name(path: &Path) -> String {
 pub(crate) async fn read_module(sandbox: &Sandbox, path: &Path) -> Result<Module> {
     let load = async { sandbox.load(read_at_most(path, MAX_MODULE).await?).await };
     load.await.with_context(|| format!("cannot use {}", path.display()))
-}
-
-pub(crate) async fn read_at_most(path: &Path, limit: Size) -> Result<Vec<u8>> {
-    let file = match tokio::fs::File::open(path).await {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => bail!("there is no such file; check the path"),
-        file => file?,
-    };
-    let metadata = file.metadata().await?;
-    ensure!(!metadata.is_dir(), "it is a folder; give a file");
-    let mut bytes = Vec::new();
-    // A pipe has no size to go by.
-    if metadata.len() <= limit.0 {
-        file.take(limit.0 + 1).read_to_end(&mut bytes).await?;
-    }
-    ensure!(metadata.len().max(bytes.len() as u64) <= limit.0, "it is over the limit of {limit}; make it smaller");
-    Ok(bytes)
 }
 
 /// The plugins named on a command line.

@@ -8,4 +8,4 @@ pub(crate) mod oci;
 
 pub(crate) use changes::{Changes, Notifier};
 pub(crate) use config::{ConfigFiles, read_config};
-pub(crate) use files::{Admission, Admissions, LocalPlugins, plugin_name, read_at_most};
+pub(crate) use files::{Admission, Admissions, LocalPlugins, plugin_name};

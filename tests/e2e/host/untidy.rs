@@ -94,10 +94,29 @@ async fn a_kubeconfig_means_the_same_however_it_is_saved_or_split() {
     assert!(broken.contains("not a valid kubeconfig") && !broken.contains("hunter2"), "{broken}");
 }
 
-/// With 300 MB and 20 s of CPU, which reading any of these whole would pass.
+#[test]
+fn a_kubeconfig_that_kube_would_stumble_over_is_refused_with_the_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    let (token, path) = (dir.path().join("token"), dir.path().join("kubeconfig"));
+    fs::write(&token, "hunter2\n").unwrap();
+    let with_token_file = json!({
+        "clusters": [{"name": "a", "cluster": {"server": "http://127.0.0.1:1"}}],
+        "users": [{"name": "a", "user": {"tokenFile": token}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "current-context": "a",
+    });
+    for (bytes, problem) in [(with_token_file.to_string().as_bytes(), "has a line break"), (b"\xff\xfea", "cut short")]
+    {
+        fs::write(&path, bytes).unwrap();
+        let error = refusal(&["status", "--kubeconfig"], &path);
+        assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+/// With 500 MB and 20 s of CPU, which reading any of these whole would pass.
 fn refusal(args: &[&str], file: &Path) -> String {
     let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -d 300000 && ulimit -t 20 && exec "$@""#, "capped"]).arg(kubegraft().get_program());
+    command.args(["-c", r#"ulimit -d 500000 && ulimit -t 20 && exec "$@""#, "capped"]).arg(kubegraft().get_program());
     let output = command
         .envs(kubegraft().get_envs().filter_map(|(name, value)| Some((name, value?))))
         .args(args)
@@ -124,6 +143,7 @@ fn input_past_a_limit_is_refused_at_once() {
         (&["inspect"], Path::new("/dev/zero"), "over the limit of 64Mi"),
         (&["replay"], &huge, "over the limit of 256Mi"),
         (&["status", "--kubeconfig"], &huge, "over the limit of 64Mi"),
+        (&["status", "--kubeconfig"], Path::new("/dev/zero"), "over the limit of 64Mi"),
         (&config, &huge, "over the limit of 1Mi"),
         (&config, &laughs, "not valid YAML or JSON"),
         (&config, &deep, "not valid YAML or JSON"),

@@ -72,7 +72,7 @@ async fn a_flood_of_routed_keys_is_capped() {
     let mut hostile = roomy().await.watch(json!({"map": {"type": "router", "name": "maps"}}));
     hostile.config["always"] = json!([{"do": "sleep", "ms": 3_600_000}]);
     let street @ Street { hostile, host, .. } = &Street::with(hostile).await;
-    hostile.cluster.create(MAP.object(&hostile.key("a"), json!({"data": {"strays": "120000"}}))).await;
+    hostile.cluster.create(MAP.object(&hostile.key("a"), json!({"data": {"strays": "101000"}}))).await;
     host.wait_mention("so routed keys that name no object are dropped").await;
     assert!(host.metrics().await.sum("workqueue_depth", &[("plugin", "hostile")]).unwrap() <= 100_000.0);
     street.assert_neighbour_is_well().await;

@@ -9,6 +9,7 @@ use tokio_rustls::{
 };
 
 use super::*;
+use crate::host::probe::Probe;
 
 #[tokio::test]
 async fn a_request_reaches_the_handler_with_its_listeners_name() {
@@ -113,6 +114,32 @@ async fn a_bad_request_gets_a_4xx_and_a_failing_handler_a_bare_500() {
         let failure = json!({"message": "request failed", "plugin": PROBE, "listener": "a", "path": path});
         host.wait_log_containing(failure, "error", cause).await;
     }
+}
+
+#[tokio::test]
+async fn handle_and_resume_may_neither_spin_nor_sleep() {
+    let hang = async |how: &str, cause: &str| {
+        let (scene, neighbour) = (Scene::new().await, Probe::new().await);
+        let host = neighbour.on(&scene.home).plugin(PROBE).config(PROBE, scene.config(json!({"cpuSeconds": 1})));
+        let host = host.args([allow_listen(&scene.ports)]).start().await;
+        let port = scene.open("a", 0).await;
+        let mut follower = Follower::new(port).await;
+        assert_eq!(follower.line().await.unwrap(), "first 0");
+        let request = post(&format!("/{how}"), "");
+        let resumed = async {
+            // Before there is news, which would end the handler's spin.
+            if how == "spin" {
+                host.wait_log_containing(json!({"path": "/spin"}), "error", cause).await;
+            }
+            exchange(port, &post("/publish", how)).await;
+            neighbour.run(&host, json!([])).await;
+            follower.line().await
+        };
+        let (reply, next_line) = tokio::join!(exchange(port, &request), resumed);
+        assert!(reply.starts_with("HTTP/1.1 500 ") && next_line.is_none(), "{reply}, {next_line:?}");
+        host.wait_log_containing(json!({"message": "request failed", "path": "/follow"}), "error", cause).await;
+    };
+    tokio::join!(hang("spin", "of CPU time"), hang("sleep", "did not return within 30s"));
 }
 
 #[tokio::test]

@@ -38,10 +38,14 @@ impl Footprint {
         }
     }
 
+    pub fn assert_as_few_sockets_as(&self, earlier: &Self) {
+        assert!(self.sockets <= earlier.sockets + SOCKET_SLACK, "{earlier:?}, then {self:?}");
+    }
+
     pub fn assert_as_small_as(&self, earlier: &Self) {
         assert_eq!(self.pid, earlier.pid, "the leader changed, so a leak would not show");
         assert!(self.resident_mib <= earlier.resident_mib * MEMORY_SLACK, "{earlier:?}, then {self:?}");
-        assert!(self.sockets <= earlier.sockets + SOCKET_SLACK, "{earlier:?}, then {self:?}");
+        self.assert_as_few_sockets_as(earlier);
         assert_eq!(self.series, earlier.series);
         // The one that runs, the one to roll back to, and the one that was loaded before.
         assert!((1..=3).contains(&self.modules), "{self:?}");

@@ -90,14 +90,21 @@ async fn every_object_converges_one_leader_writes_and_nothing_leaks() {
         }
     }
 
+    // No swap or kill follows this one, to make up for a stale cache or to take a leak away.
+    cluster.control_plane().restart_api_server().await.unwrap();
+    churn.edit(10 * EDITS_PER_SWAP).await;
+    churn.wait_converged().await;
+    let last = Footprint::of(&replicas[leader_of(&replicas).await]).await;
+
     let (writes, terms) = audit::check_writers(&cluster.control_plane().audit_log());
     let [early, late] = &footprints[..] else { unreachable!() };
     println!(
-        "seed {seed}, {:.0?}: {writes} writes in {terms} terms of leadership\n{early:?}\n{late:?}",
+        "seed {seed}, {:.0?}: {writes} writes in {terms} terms of leadership\n{early:?}\n{late:?}\n{last:?}",
         began.elapsed()
     );
     assert!(terms > KILLS, "{terms}");
     late.assert_as_small_as(early);
+    last.assert_as_few_sockets_as(early);
 }
 
 async fn leader_of(replicas: &[Host]) -> usize {

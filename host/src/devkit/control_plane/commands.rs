@@ -70,6 +70,8 @@ impl Programs {
             "--tls-private-key-file=server.key",
             "--client-ca-file=ca.crt",
             "--authorization-mode=RBAC",
+            // As on OpenShift, so that a rule which only such clusters need is missed here too.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=service-account.pub",
             "--service-account-signing-key-file=service-account.key",

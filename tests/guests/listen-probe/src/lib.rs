@@ -53,6 +53,16 @@ fn reconcile(key: &Key) -> Result<Action> {
     Ok(Action::Done)
 }
 
+fn hang(how: &str) {
+    match how {
+        "sleep" => wasip2::clocks::monotonic_clock::subscribe_duration(u64::MAX).block(),
+        "spin" => loop {
+            std::hint::black_box(());
+        },
+        _ => {}
+    }
+}
+
 /// Does what the path says, and describes the request.
 pub struct Probe;
 
@@ -71,6 +81,7 @@ impl Handler for Probe {
                 log::info("spinning", &[]);
                 while state::raw::get("news").is_none() {}
             }
+            "/sleep" => hang("sleep"),
             _ => {}
         }
         let connection = request.extensions().get::<Connection>().context("no connection")?;
@@ -90,6 +101,9 @@ impl Handler for Probe {
     fn resume(config: &Config, _: &str, sent: u32) -> Result<Part<u32>> {
         let seen = state::raw::get("news");
         let news: String = seen.as_deref().map(serde_json::from_slice).transpose()?.unwrap_or_default();
+        if sent > 0 {
+            hang(&news);
+        }
         let wait = Wait { key: "news".into(), seen, timeout: Duration::from_secs(600), cursor: sent + 1 };
         let bytes = format!("{} {sent} {news}\n", config.revision).into();
         Ok(Part { bytes, next: (news != "end").then_some(wait) })
