@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
 use kubegraft_tests::{
@@ -15,6 +15,8 @@ use kubegraft_tests::{
     inmemory::{Authority, Role, VM, Workload, allow_listen, free_ports, has_condition, kubeconfig},
     json,
 };
+
+use crate::process;
 
 const PLUGIN: &str = "inmemory-cluster";
 const CLUSTERS: u16 = 500;
@@ -28,7 +30,7 @@ pub async fn run() -> Result<()> {
     let (ports, authority) = (free_ports(CLUSTERS), Authority::generate());
     // The first host may have to compile the plugin, which is not what is measured.
     start(&home, &ports).await.stop().await;
-    let idle = megabytes(&start(&home, &ports).await, "VmRSS")?;
+    let idle = process::memory(&start(&home, &ports).await)?.resident / 1e6;
 
     let create = async |n| {
         let key = format!("default/c{n}");
@@ -46,7 +48,7 @@ pub async fn run() -> Result<()> {
         wait_ready(&home, &host).await;
         let ready = began.elapsed();
         let asked = ask_each(&workloads, &authority).await?;
-        let (resident, peak) = (megabytes(&host, "VmRSS")?, megabytes(&host, "VmHWM")?);
+        let (resident, peak) = process::memory(&host).map(|memory| (memory.resident / 1e6, memory.peak / 1e6))?;
         println!(
             "  {occasion}: all ready {ready:.1?} after the host's start, and each asked once in {asked:.1?}; \
              {resident:.0} MB, at most {peak:.0} MB"
@@ -88,11 +90,4 @@ async fn ask_each(workloads: &[Workload], authority: &Authority) -> Result<Durat
     };
     stream::iter(clients.iter().enumerate()).map(ask).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
     Ok(began.elapsed())
-}
-
-/// A field of the host's `/proc/<pid>/status`.
-fn megabytes(host: &Host, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", host.pid()))?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
-    Ok(kibibytes.with_context(|| format!("the kernel reports no {field}"))?.parse::<f64>()? * 1024.0 / 1e6)
 }

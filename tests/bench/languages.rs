@@ -8,7 +8,7 @@ use kubegraft_tests::{
     Cluster, Host, Kind, Language, Scaffold, eventually_within, json, kubegraft, read_yaml, succeed, workspace,
 };
 
-use crate::cpu;
+use crate::process;
 
 const TRIAL: Kind = Kind::new("conformance.kubegraft.io/v1", "Trial");
 const PLUGIN: &str = "conformance";
@@ -62,13 +62,13 @@ fn gzipped_size(file: &Path) -> Result<u64> {
 fn rebuild_time(project: &Scaffold) -> Result<Duration> {
     // A greeting that no earlier run has left in a cache.
     project.edit("Hello", &format!("Hello {}", std::time::UNIX_EPOCH.elapsed()?.as_nanos()));
-    cpu::of_commands(|| drop(project.build()))
+    process::cpu_of_commands(|| drop(project.build()))
 }
 
 /// Of loading a component that the host has not seen.
 fn compile_time(component: &Path) -> Result<Duration> {
     let cache = tempfile::tempdir()?;
-    cpu::of_commands(|| {
+    process::cpu_of_commands(|| {
         drop(succeed(kubegraft().arg("inspect").arg(component).env("KUBEGRAFT_CACHE_DIR", cache.path())))
     })
 }
@@ -81,10 +81,10 @@ async fn swap_cost(cluster: &Cluster, guest: &Path, namespace: &str, trials: u32
     wait_settled(&host, 0, trials).await;
     let mut costs = Vec::new();
     for round in 1..=ROUNDS {
-        let before = cpu::of_host(&host)?;
+        let before = process::cpu(&host)?;
         fs::write(host.dir().join(format!("{PLUGIN}.config.json")), config(round).to_string())?;
         wait_settled(&host, round as u32, trials).await;
-        costs.push(cpu::of_host(&host)? - before);
+        costs.push(process::cpu(&host)? - before);
     }
     costs.sort();
     Ok(costs[ROUNDS / 2])

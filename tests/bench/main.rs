@@ -1,36 +1,94 @@
-//! The benchmarks, which `cargo xtask bench [NAME]` runs. Each prints its figures, and fails if it
-//! has a target and misses it.
+//! The benchmarks, which `cargo xtask bench` runs. It fails if one of them misses a target.
 
-mod cpu;
+mod call;
 mod handover;
 mod inmemory;
 mod languages;
+mod load;
 mod neighbour;
 mod pki;
-
-use std::pin::Pin;
+mod process;
+mod report;
+mod widgets;
 
 use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
 
-type Benchmark = fn() -> Pin<Box<dyn Future<Output = Result<()>>>>;
+use crate::{report::Report, widgets::Sizes};
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[
-    ("handover", || Box::pin(handover::run())),
-    ("inmemory", || Box::pin(inmemory::run())),
-    ("languages", || Box::pin(languages::run())),
-    ("neighbour", || Box::pin(neighbour::run())),
-    ("pki", || Box::pin(pki::run())),
-];
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// Which to run [default: those from new to load]
+    benchmarks: Vec<Benchmark>,
+    /// Compare the controllers at a tenth of the size, and hold them to no target
+    #[arg(long)]
+    quick: bool,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
+enum Benchmark {
+    /// New Widgets, under each controller
+    New,
+    /// Settled Widgets: a restart, edits, a change of logic, and ten plugins on one watch
+    Settled,
+    /// Many controllers with nothing to do
+    Idle,
+    /// Ten times as many settled Widgets
+    Scale,
+    /// One call, beside the same logic run natively
+    Call,
+    /// Each bundled plugin's size and time to load
+    Load,
+    /// From one leader to the next
+    Handover,
+    /// 500 in-memory clusters
+    Inmemory,
+    /// Each language's module and calls
+    Languages,
+    /// A healthy plugin beside one that spins
+    Neighbour,
+    /// A VirtualCluster's keys and certificates
+    Pki,
+}
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    // Cargo passes flags of its own.
-    let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
-    let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
-    ensure!(wanted.as_deref().is_none_or(|name| names.contains(&name)), "no such benchmark; use one of {names:?}");
-    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| wanted.as_ref().is_none_or(|wanted| wanted == name)) {
-        println!("{name}");
-        run().await?;
+    let Options { mut benchmarks, quick, .. } = Options::parse();
+    if benchmarks.is_empty() {
+        benchmarks.extend(Benchmark::value_variants().iter().filter(|it| **it <= Benchmark::Load));
     }
+    let (sizes, mut report) = (if quick { Sizes::QUICK } else { Sizes::FULL }, Report::default());
+    let outcome = async {
+        for benchmark in benchmarks {
+            println!("{}", benchmark.to_possible_value().expect("none is hidden").get_name());
+            run(benchmark, &sizes, &mut report).await?;
+        }
+        anyhow::Ok(())
+    };
+    // What was measured before a failure is still worth showing.
+    let outcome = outcome.await;
+    report.publish(!quick)?;
+    outcome?;
+    ensure!(quick || report.misses() == 0, "{} targets are missed", report.misses());
     Ok(())
+}
+
+async fn run(benchmark: Benchmark, sizes: &Sizes, report: &mut Report) -> Result<()> {
+    match benchmark {
+        Benchmark::New => widgets::new::run(sizes, report).await,
+        Benchmark::Settled => widgets::settled::run(sizes, report).await,
+        Benchmark::Idle => widgets::idle::run(sizes, report).await,
+        Benchmark::Scale => widgets::scale::run(sizes, report).await,
+        Benchmark::Call => call::run(sizes).await,
+        Benchmark::Load => load::run(),
+        Benchmark::Handover => handover::run().await,
+        Benchmark::Inmemory => inmemory::run().await,
+        Benchmark::Languages => languages::run().await,
+        Benchmark::Neighbour => neighbour::run().await,
+        Benchmark::Pki => pki::run().await,
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kubegraft_tests::{Cluster, Host, Kind, json, read_yaml, workspace};
 
-use crate::cpu;
+use crate::process;
 
 const PLUGIN: &str = "virtualcluster";
 const TENANTS: usize = 11;
@@ -22,13 +22,13 @@ pub async fn run() -> Result<()> {
 
     let mut costs = Vec::new();
     for n in 0..TENANTS {
-        let (kind, key, before) = (Kind::of(&tenant), format!("default/t{n}"), cpu::of_host(&host)?);
+        let (kind, key, before) = (Kind::of(&tenant), format!("default/t{n}"), process::cpu(&host)?);
         cluster.create(kind.object(&key, json!({"spec": tenant["spec"]}))).await;
         let pending = cluster.wait_for(kind, &key, |it| it["status"]["clusterNamespace"].is_string()).await;
         // It comes after the last Secret.
         let etcd = format!("{}/etcd", pending["status"]["clusterNamespace"].as_str().unwrap_or_default());
         cluster.wait_for(Kind::new("apps/v1", "StatefulSet"), &etcd, |_| true).await;
-        costs.push(cpu::of_host(&host)? - before);
+        costs.push(process::cpu(&host)? - before);
         cluster.delete(kind, &key).await;
         cluster.wait_gone(kind, &key).await;
     }

@@ -69,7 +69,8 @@ async fn go() -> Result<()> {
     install.args(["install", STATICCHECK]).env("GOBIN", &bin);
     workspace::run(install).await?;
     for module in files.iter().filter_map(|file| file.strip_suffix("/go.mod")) {
-        for (target, checks) in GO_TARGETS {
+        let is_plugin = !module.starts_with("tests/baselines/");
+        for (target, checks) in GO_TARGETS.into_iter().filter(|(target, _)| is_plugin || target.is_empty()) {
             for (program, arg) in [(Path::new("go"), "vet"), (&bin.join("staticcheck"), checks)] {
                 let mut linter = Command::new(program);
                 linter.args([arg, "./..."]).envs(target.iter().copied()).current_dir(workspace::root().join(module));
@@ -102,7 +103,7 @@ async fn rust() -> Result<()> {
             "clippy",
             "--workspace",
             targets,
-            "--features=kubegraft-tests/fuzzing",
+            "--features=kubegraft-tests/bench,kubegraft-tests/fuzzing",
             "--locked",
             "--",
             "--deny=warnings",

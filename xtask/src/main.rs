@@ -16,10 +16,11 @@ use kubegraft_tests::{components, workspace};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run the benchmarks
+    /// Compare kubegraft with controller-runtime and kube-rs, or run other benchmarks
     Bench {
-        /// Run only this one
-        name: Option<String>,
+        /// Names of benchmarks, and --quick for a few minutes' run. `-- --help` lists them
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
     },
     /// Build target/release/kubegraft and target/plugins/<name>.wasm
     Build,
@@ -62,7 +63,7 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Runtime::new().expect("a runtime starts");
     let outcome = runtime.block_on(async {
         match task {
-            Task::Bench { name } => bench(name.as_deref()).await,
+            Task::Bench { args } => bench(&args).await,
             Task::Build => build().await,
             Task::Demo { keep } => demo::run(keep).await,
             Task::E2e { filter } => e2e(filter.as_deref()).await,
@@ -79,9 +80,11 @@ fn main() -> ExitCode {
     })
 }
 
-async fn bench(name: Option<&str>) -> Result<()> {
+async fn bench(args: &[String]) -> Result<()> {
     components::build_all().await?;
-    cargo(&[&["bench", "--bench=bench", "--"], name.as_slice()].concat()).await.context("the benchmarks failed")
+    let mut all = vec!["bench", "--bench=bench", "--features=kubegraft-tests/bench", "--"];
+    all.extend(args.iter().map(String::as_str));
+    cargo(&all).await.context("the benchmarks failed")
 }
 
 async fn build() -> Result<()> {

@@ -21,7 +21,7 @@ use tokio::sync::{OnceCell, OwnedMutexGuard};
 
 pub(crate) use self::kind::join_key;
 pub use self::kind::{Kind, key_of};
-use crate::{OrFail, unique};
+use crate::{Metrics, OrFail, unique};
 
 /// What all handles to one control plane have in common. None of it belongs to a runtime.
 struct Server {
@@ -89,6 +89,17 @@ impl Cluster {
     pub async fn auditing(policy: serde_json::Value) -> Self {
         let server = Server::start_with(ControlPlaneOptions { audit_policy: Some(policy), node: None }).await;
         Self::connect(server.or_fail("get a cluster")).await.or_fail("connect to the cluster")
+    }
+
+    /// A new cluster with no audit log, which would take time from a benchmark.
+    pub async fn unaudited() -> Result<Self> {
+        Self::connect(Server::start_with(ControlPlaneOptions::default()).await?).await
+    }
+
+    /// Scrapes the API server's `/metrics`.
+    pub async fn metrics(&self) -> Metrics {
+        let request = http::Request::get("/metrics").body(Vec::new()).or_fail("make a request");
+        Metrics(self.client.request_text(request).await.or_fail("scrape the API server"))
     }
 
     /// Its processes and files.

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-/// One scrape of a host's `/metrics`. It displays as the text that was served.
+/// One scrape of a `/metrics`. It displays as the text that was served.
 #[derive(Clone, Debug)]
-pub struct Metrics(pub(super) String);
+pub struct Metrics(pub(crate) String);
 
 impl Metrics {
     /// The sum of the series called `name` that have all of `labels`, or `None` if there is none.

@@ -1,0 +1,62 @@
+//! What Linux says that a process has used. CPU time is user and system time, which a busy machine
+//! distorts far less than wall time.
+
+use std::{fs, time::Duration};
+
+use anyhow::{Context, Result};
+use kubegraft_tests::Host;
+
+/// Where each pair of times is in `/proc/PID/stat`, counted from after the program's name.
+const OWN: usize = 11;
+const ENDED_CHILDREN: usize = 13;
+const QUIET_FOR: Duration = Duration::from_millis(500);
+
+/// Of all a host's threads.
+pub fn cpu(host: &Host) -> Result<Duration> {
+    read_times(host.pid(), OWN)
+}
+
+/// Waits until the host has stopped using any, and returns its CPU time.
+pub async fn cpu_once_quiet(host: &Host) -> Result<Duration> {
+    loop {
+        let before = cpu(host)?;
+        tokio::time::sleep(QUIET_FOR).await;
+        if cpu(host)? == before {
+            return Ok(before);
+        }
+    }
+}
+
+/// Of the commands that `work` runs to their end, and of theirs.
+pub fn cpu_of_commands(work: impl FnOnce()) -> Result<Duration> {
+    let before = read_times(std::process::id(), ENDED_CHILDREN)?;
+    work();
+    Ok(read_times(std::process::id(), ENDED_CHILDREN)? - before)
+}
+
+/// Linux gives them in hundredths of a second.
+fn read_times(pid: u32, position: usize) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let (_, fields) = stat.rsplit_once(')').context("an unexpected /proc/PID/stat")?;
+    let ticks = fields.split_whitespace().skip(position).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+    Ok(Duration::from_millis(ticks * 10))
+}
+
+/// In bytes.
+pub struct Memory {
+    pub resident: f64,
+    /// The most that was ever resident.
+    pub peak: f64,
+    /// What is resident, with each shared page divided among those who share it.
+    pub proportional: f64,
+}
+
+pub fn memory(host: &Host) -> Result<Memory> {
+    let read = |file| fs::read_to_string(format!("/proc/{}/{file}", host.pid()));
+    let lines = read("status")? + &read("smaps_rollup")?;
+    let bytes = |name: &str| {
+        let kibibytes = lines.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+        anyhow::Ok(kibibytes.with_context(|| format!("/proc gives no {name}"))?.parse::<f64>()? * 1024.0)
+    };
+    Ok(Memory { resident: bytes("Rss:")?, peak: bytes("VmHWM:")?, proportional: bytes("Pss:")? })
+}
