@@ -139,7 +139,7 @@ async fn run_fails_when_there_is_nothing_to_wait_for() {
         (Host::on(&probe.cluster).module("junk", b"hello".to_vec()), "is not WebAssembly"),
         (probe.on(&dead), "cannot reach the API server at 127.0.0.1:"),
         (probe.on(&malformed), "not a valid kubeconfig at line "),
-        (probe.on(&dir.path().join("absent")), "absent: No such file"),
+        (probe.on(&dir.path().join("absent")), "absent: there is no such file"),
         (probe.on(&dead).args(["--context", "d"]), "it has no context `d`"),
         (probe.on(&dead).args(["--config", "porbe=x.yaml"]), "did you mean `probe`?"),
         (probe.on(&probe.cluster).args([component("probe")]), "two plugins are named \"probe\""),

@@ -76,7 +76,8 @@ impl router::Guest for Probe {
         runtime::log(runtime::Level::Info, "routing", &[("event".into(), seen)]);
         steps::run(&parse(&runtime::config())["route"])?;
         let strays = new["data"]["strays"].as_str().map_or(0, |count| count.parse().unwrap_or(0));
-        let strays = (0..strays).map(|number: u32| steps::key(&format!("nowhere/{number}")));
+        let namespace = new["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
+        let strays = (0..strays).map(|number: u32| steps::key(&format!("{namespace}/{number}")));
         Ok([old, new]
             .iter()
             .filter_map(|object| object["metadata"]["annotations"]["wake"].as_str())
