@@ -22,7 +22,7 @@ async fn a_relist_of_twenty_thousand_objects_does_not_copy_them() {
     stream::iter(0..MAPS).for_each_concurrent(16, create).await;
     let proxy = Proxy::to(&cluster).await;
     let host = Host::on(&proxy).plugin("widget").spawn();
-    let peak_after_watches = async |count| {
+    let peak_after_watches = async |count: usize| {
         let is_open =
             async || proxy.requests(&Match::new("watch", "configmaps")).get(count - 1).map(drop).ok_or("fewer");
         eventually_within(Duration::from_secs(300), "a watch", is_open).await;

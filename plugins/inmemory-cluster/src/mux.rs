@@ -1,8 +1,8 @@
 //! The mux: which listener holds which port. A listener's socket is open while it has an API server.
 //!
 //! Workers share it through `state`. Each listener has a key, and one more holds all the ports, so
-//! a call costs about the same however many clusters there are. A port is reserved before its
-//! listener exists and freed after it is gone, so two listeners never have the same one.
+//! a call costs about the same however many clusters there are. A listener and its port come
+//! and go in one commit, so two never have the same port, and a call that is cut off loses none.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -14,6 +14,8 @@ use kubegraft_sdk::{
 use serde::{Deserialize, Serialize};
 
 use crate::{config::Config, identity::Identity, ports::Ports};
+
+const PORTS_KEY: &str = "ports";
 
 #[derive(Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
@@ -89,14 +91,12 @@ impl Mux {
         if let Some(listener) = listener(name)? {
             return Ok(listener.port);
         }
-        let port = update_ports(|ports| ports.reserve(&self.range, wanted))?;
-        let stored = state::update(&listener_key(name), |listener| {
-            Ok(listener.get_or_insert(Listener { port, ..Listener::default() }).port)
-        });
-        if stored.as_ref().ok() != Some(&port) {
-            free(port)?;
-        }
-        stored
+        update_with_ports(name, |listener, ports| match listener {
+            Some(listener) => Ok(listener.port),
+            None => {
+                Ok(listener.insert(Listener { port: ports.reserve(&self.range, wanted)?, ..Listener::default() }).port)
+            }
+        })
     }
 
     /// Sets the resource group that a listener serves.
@@ -114,9 +114,17 @@ impl Mux {
 
     /// Removes a listener, cuts its connections, and returns the port that this freed.
     pub fn delete(&self, name: &str) -> Result<Option<u16>> {
-        let removed = state::update(&listener_key(name), |listener| Ok(listener.take()))?;
+        // The socket closes while the port is still its own.
+        state::update(&listener_key(name), |listener: &mut Option<Listener>| {
+            listener.iter_mut().for_each(|listener| listener.identity = None);
+            Ok(())
+        })?;
         sync_socket(name)?;
-        removed.map(|Listener { port, .. }| free(port).map(|()| port)).transpose()
+        let freed = update_with_ports(name, |listener, ports| {
+            Ok(listener.take().map(|listener| listener.port).inspect(|port| ports.free(*port)))
+        })?;
+        // A machine may have opened it again meanwhile.
+        sync_socket(name).map(|()| freed)
     }
 }
 
@@ -124,13 +132,17 @@ fn listener_key(name: &str) -> String {
     format!("listener/{name}")
 }
 
-fn free(port: u16) -> Result<()> {
-    update_ports(|ports| {
-        ports.free(port);
-        Ok(())
-    })
-}
-
-fn update_ports<R>(change: impl Fn(&mut Ports) -> Result<R>) -> Result<R> {
-    state::update("ports", |ports| change(ports.get_or_insert_default()))
+/// Like [`state::update`], for a listener and the ports at once.
+fn update_with_ports<R>(name: &str, change: impl Fn(&mut Option<Listener>, &mut Ports) -> Result<R>) -> Result<R> {
+    let keys = [listener_key(name), PORTS_KEY.to_owned()];
+    loop {
+        let old = keys.clone().map(|key| (key.clone(), state::raw::get(&key)));
+        let mut listener = old[0].1.as_deref().map(serde_json::from_slice).transpose()?;
+        let mut ports = old[1].1.as_deref().map(serde_json::from_slice).transpose()?.unwrap_or_default();
+        let result = change(&mut listener, &mut ports)?;
+        let values = [listener.as_ref().map(serde_json::to_vec).transpose()?, Some(serde_json::to_vec(&ports)?)];
+        if state::raw::commit(&old, &Vec::from_iter(keys.iter().cloned().zip(values)))? {
+            return Ok(result);
+        }
+    }
 }
