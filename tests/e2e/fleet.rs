@@ -27,6 +27,12 @@ async fn a_bad_revision_stays_in_its_share_and_a_good_one_is_promoted_through_an
         assert!(!reached.is_empty() && reached.is_subset(&tenth), "{reached:?}");
     }
     assert_eq!(site.status("widget").await["active"], good);
+
+    // With no canary, the verdict must not wait for a pass over all keys.
+    fleet.upgrade("crash", json!({"steps": null})).await;
+    site.wait_rollout("widget", json!({"phase": "RolledBack", "percent": 100})).await;
+    fleet.wait_greeting("hello").await;
+    assert!(fleet.ever_shouted().await.len() < 2 * tenth.len());
     assert!(host.stop().await.success());
 
     let proxy = Proxy::to(&cluster).await;

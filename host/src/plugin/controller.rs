@@ -144,6 +144,8 @@ impl Worker {
         }
         match trial {
             Some(trial) if trial.failed(Work::Reconcile(edition), &self.name, key, failure).await => {
+                // Behind a backlog, the verdict would come only after every other key had suffered too.
+                turn.hurry();
                 (Outcome::Failed, written)
             }
             _ => (outcome, written),

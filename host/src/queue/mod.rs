@@ -111,6 +111,11 @@ impl<K: Clone + Hash + Ord> Turn<K> {
         self.queue.schedule.lock().is_due(&self.key)
     }
 
+    /// Has its retry go before the backlog, even if it came from there.
+    pub fn hurry(&self) {
+        self.queue.schedule.lock().hurry(&self.key);
+    }
+
     /// `changes` identifies the writes that the run made.
     pub fn finish(mut self, outcome: Outcome, changes: Vec<u64>) {
         self.result = Some((outcome, changes));

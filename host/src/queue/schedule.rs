@@ -156,6 +156,11 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
         }
     }
 
+    /// `key` is running.
+    pub fn hurry(&mut self, key: &K) {
+        self.entry(key).priority = Priority::High;
+    }
+
     pub fn forgive(&mut self, key: &K) {
         if let Some(entry) = self.entries.get_mut(key) {
             entry.forgive();

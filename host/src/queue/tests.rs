@@ -42,6 +42,17 @@ async fn backoff_doubles_from_5ms_to_1000s_and_success_resets_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_hurried_retry_goes_before_the_backlog_that_it_came_from() {
+    let queue = queue(1);
+    (0..5).for_each(|key| queue.wake(&key, Low, None));
+    let turn = queue.next().await;
+    turn.hurry();
+    turn.finish(Failed, Vec::new());
+    tokio::time::advance(Duration::from_millis(5)).await;
+    assert_eq!(queue.next().await.key, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn wakes_during_a_run_make_one_more_run() {
     let queue = queue(4);
     queue.wake(&1, High, None);
