@@ -110,7 +110,7 @@ impl Plugin {
                         setbacks.report(&setback, self.running_digest().as_deref());
                         tokio::time::sleep(setbacks.delay(&setback).unwrap_or_default()).await;
                     }
-                    ended => return Ok(drop(ended?)),
+                    ended => return Ok(ended.map(drop)?),
                 }
             }
         };
