@@ -16,8 +16,6 @@ use kubegraft_tests::{
     json,
 };
 
-use crate::process;
-
 const PLUGIN: &str = "inmemory-cluster";
 const CLUSTERS: u16 = 500;
 const MAX_MEGABYTES: f64 = 200.0;
@@ -30,7 +28,7 @@ pub async fn run() -> Result<()> {
     let (ports, authority) = (free_ports(CLUSTERS), Authority::generate());
     // The first host may have to compile the plugin, which is not what is measured.
     start(&home, &ports).await.stop().await;
-    let idle = process::memory(&start(&home, &ports).await)?.resident / 1e6;
+    let idle = start(&home, &ports).await.memory()?.resident / 1e6;
 
     let create = async |n| {
         let key = format!("default/c{n}");
@@ -48,7 +46,7 @@ pub async fn run() -> Result<()> {
         wait_ready(&home, &host).await;
         let ready = began.elapsed();
         let asked = ask_each(&workloads, &authority).await?;
-        let (resident, peak) = process::memory(&host).map(|memory| (memory.resident / 1e6, memory.peak / 1e6))?;
+        let (resident, peak) = host.memory().map(|memory| (memory.resident / 1e6, memory.peak / 1e6))?;
         println!(
             "  {occasion}: all ready {ready:.1?} after the host's start, and each asked once in {asked:.1?}; \
              {resident:.0} MB, at most {peak:.0} MB"

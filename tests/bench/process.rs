@@ -41,22 +41,3 @@ fn read_times(pid: u32, position: usize) -> Result<Duration> {
     let ticks = fields.split_whitespace().skip(position).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
     Ok(Duration::from_millis(ticks * 10))
 }
-
-/// In bytes.
-pub struct Memory {
-    pub resident: f64,
-    /// The most that was ever resident.
-    pub peak: f64,
-    /// What is resident, with each shared page divided among those who share it.
-    pub proportional: f64,
-}
-
-pub fn memory(host: &Host) -> Result<Memory> {
-    let read = |file| fs::read_to_string(format!("/proc/{}/{file}", host.pid()));
-    let lines = read("status")? + &read("smaps_rollup")?;
-    let bytes = |name: &str| {
-        let kibibytes = lines.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-        anyhow::Ok(kibibytes.with_context(|| format!("/proc gives no {name}"))?.parse::<f64>()? * 1024.0)
-    };
-    Ok(Memory { resident: bytes("Rss:")?, peak: bytes("VmHWM:")?, proportional: bytes("Pss:")? })
-}

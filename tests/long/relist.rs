@@ -1,6 +1,6 @@
 //! A relist of many objects, which must not hold two copies of them.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http::Method;
@@ -26,9 +26,7 @@ async fn a_relist_of_twenty_thousand_objects_does_not_copy_them() {
         let is_open =
             async || proxy.requests(&Match::new("watch", "configmaps")).get(count - 1).map(drop).ok_or("fewer");
         eventually_within(Duration::from_secs(300), "a watch", is_open).await;
-        let status = fs::read_to_string(format!("/proc/{}/status", host.pid())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        peak.unwrap().parse::<usize>().unwrap() * 1024
+        host.memory().unwrap().peak as usize
     };
     let before = peak_after_watches(1).await;
 

@@ -49,7 +49,7 @@ pub use command::{Ran, kubegraft, manifests, output_of, run, succeed};
 pub use components::{component, component_with};
 pub use documents::{includes, parse_yaml, read_yaml, read_yaml_dir};
 pub use fleet::Fleet;
-pub use host::{Endpoint, Host, HostBuilder, Metrics, Module};
+pub use host::{Endpoint, Host, HostBuilder, Memory, Metrics, Module};
 pub use installation::Installation;
 pub use projects::project;
 pub use proxy::{Fault, Hold, Injection, Proxy, Reply};

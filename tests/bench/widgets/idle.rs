@@ -22,7 +22,7 @@ pub async fn run(sizes: &Sizes, report: &mut Report) -> Result<()> {
         process::cpu_once_quiet(processes.last().expect("there is one at least")).await?;
         let (mut resident, mut proportional) = (0.0, 0.0);
         for process in &processes {
-            let memory = process::memory(process)?;
+            let memory = process.memory()?;
             (resident, proportional) = (resident + memory.resident, proportional + memory.proportional);
         }
         report.record(&format!("{} idle controllers", sizes.idle), contender, &[(RSS, resident), (PSS, proportional)]);

@@ -35,7 +35,7 @@ pub async fn run(sizes: &Sizes, report: &mut Report) -> Result<()> {
         let values = [
             (WALL, wall.as_secs_f64()),
             (CPU, cpu.as_secs_f64()),
-            (PEAK, process::memory(&controller)?.peak),
+            (PEAK, controller.memory()?.peak),
             (WRITES, traffic.writes),
             (CONFLICTS, traffic.conflicts),
         ];

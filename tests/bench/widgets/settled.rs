@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use kubegraft_tests::Host;
+use kubegraft_tests::{Host, Memory};
 
 use super::{
     Arena,
@@ -14,7 +14,7 @@ use super::{
     ROUNDS, Sizes, edits, measure, reconciles, thousands, turns, wait_reconciles,
 };
 use crate::{
-    process::{self, Memory},
+    process,
     report::{Measure, Report, Target::*, Unit::*, percentile},
 };
 
@@ -50,7 +50,7 @@ impl Restarted {
         let wall = began.elapsed();
         let cpu = process::cpu_once_quiet(&controller).await?;
         tokio::time::sleep(SETTLING).await;
-        Ok(Self { memory: process::memory(&controller)?, controller, wall, cpu })
+        Ok(Self { memory: controller.memory()?, controller, wall, cpu })
     }
 }
 

@@ -24,13 +24,11 @@ impl Footprint {
         host.wait_idle().await;
         let (pid, metrics) = (host.pid(), host.metrics().await.to_string());
         let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-        let status = read("status");
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
         let files =
             fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|it| fs::read_link(it.ok()?.path()).ok());
         Self {
             pid,
-            resident_mib: (resident.unwrap().parse::<f64>().unwrap() / 1024.0).round(),
+            resident_mib: (host.memory().unwrap().resident / f64::from(1 << 20)).round(),
             sockets: files.filter(|target| target.to_string_lossy().starts_with("socket:")).count(),
             // A status code has a series from its first use on.
             series: metrics.lines().filter(|line| !line.starts_with('#') && !line.starts_with("rest_client")).count(),

@@ -2,6 +2,7 @@
 
 mod builder;
 mod log;
+mod memory;
 mod metrics;
 mod module;
 mod passes;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     builder::{Endpoint, HostBuilder},
+    memory::Memory,
     metrics::Metrics,
     module::Module,
 };
