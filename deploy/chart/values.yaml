@@ -13,7 +13,7 @@ fullnameOverride: ""
 
 # The plugins in the image. Each that is enabled gets its CRDs, a ServiceAccount, least RBAC and a
 # Plugin, as `kubegraft manifests` prints them. Each takes:
-#   config, configFrom, grants, limits, logLevel, mode, record, rollout, suspend
+#   allowMissingRights, config, configFrom, grants, limits, logLevel, mode, record, rollout, suspend
 #             as in a Plugin's spec. A list under grants replaces the one that the plugin would get
 #   labels    for the Plugin
 #   crds      false if the cluster has them from elsewhere
@@ -51,8 +51,8 @@ logFormat: json
 logLevel: info
 # How many calls may run at once, over all plugins. Default: the host's.
 maxCalls: null
-# How long calls in flight have to finish when a pod stops.
-shutdownTimeoutSeconds: 20
+# How long calls in flight have to finish when a pod stops, in whole seconds.
+shutdownTimeout: 20s
 
 # All plugins, their caches and helm share this memory.
 resources:

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{Read, Seek, Take, Write},
+    io::{Read, Seek, Take},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -10,6 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+
+use crate::file;
 
 /// Each file ends in the SHA-256 of the rest.
 const CHECKSUM_BYTES: u64 = 32;
@@ -47,10 +49,7 @@ impl DiskCache {
     }
 
     pub fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
-        file.write_all(bytes)?;
-        file.write_all(&Sha256::digest(bytes))?;
-        file.persist(self.dir.join(name))?;
+        file::replace(&self.dir.join(name), &[bytes, &Sha256::digest(bytes)], file::PRIVATE)?;
         self.evict()
     }
 

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::{
     cache::frames::Frames,
-    interface::{FieldSelector, LabelSelector, Manifest},
+    interface::Manifest,
     journal::Trace,
-    model::{Kind, Object},
+    model::{FieldSelector, Kind, LabelSelector, Object},
 };
 
 /// A name, which is also that of its samples in `tests/fuzz/seeds/`, and a check.

@@ -16,19 +16,24 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! It needs a tokio runtime, and logs through `tracing`. Serving metrics, installing CRDs and hiding
+//! secrets in the log are the command's alone.
 
 mod api;
 mod cache;
 mod capabilities;
 pub mod cli;
+#[doc(hidden)]
 pub mod devkit;
 mod disk;
+mod file;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod input;
 pub mod interface;
 mod journal;
+mod local;
 mod model;
 mod operator;
 mod pace;
@@ -41,6 +46,7 @@ mod sandbox;
 mod schemas;
 mod source;
 mod telemetry;
+mod tls;
 
 pub use api::Client;
 pub use capabilities::{Grants, ListenGrant, NetworkGrant};

@@ -53,7 +53,7 @@ async fn diff(cluster: &Cluster, plugin: &str, config: &Value, copies: usize) ->
     fs::write(&file, config.to_string()).unwrap();
     let mut command = kubegraft();
     command.arg("diff").args(vec![component(plugin); copies]).arg("--config").arg(file.path());
-    command.arg(format!("--cluster=service={}", cluster.kubeconfig().display()));
+    command.arg(format!("--cluster=service={}", cluster.kubeconfig().display())).arg("--host-namespace=default");
     run(command.env("KUBECONFIG", cluster.kubeconfig())).await
 }
 

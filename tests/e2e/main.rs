@@ -12,6 +12,7 @@ mod host;
 mod hostile;
 mod inmemory_cluster;
 mod kubeflex_vcluster;
+mod library;
 mod listeners;
 mod manifest_reference;
 mod projects;

@@ -1,7 +1,7 @@
 //! Sends the same requests to the test kit's API server and to a real one, and compares the outcomes.
 
 use http::Method;
-use kubegraft_sdk::{self as sdk, DeleteParams, Patch, Preconditions, prelude::*, testing::TestHost};
+use kubegraft_sdk::{self as sdk, DeleteParams, Patch, prelude::*, testing::TestHost};
 use kubegraft_tests::{Cluster, Kind, Value, json, parse_yaml};
 
 const CRD: &str = "
@@ -80,15 +80,15 @@ impl Twin<'_> {
             let (api, key) = (Client::home().dynamic(self.sdk_kind()).field_manager("twin"), &self.key);
             match step {
                 Create(fields) => api.create(&serde_json::from_value(self.body(fields))?).map(drop),
-                Send(patch) => api.patch_with(key, patch).map(drop),
+                Send(patch) => api.patch_key(key, patch).map(drop),
                 Status(patch) => api.patch_subresource::<Value>(key, "status", &Patch::Merge(patch.clone())).map(drop),
                 Apply(manager, force, fields) => {
                     let api = if *force { api.force() } else { api };
-                    api.field_manager(*manager).patch_with(key, &Patch::Apply(self.body(fields))).map(drop)
+                    api.field_manager(*manager).patch_key(key, &Patch::Apply(self.body(fields))).map(drop)
                 }
                 Delete(uid) => {
-                    let preconditions = Some(Preconditions { uid: uid.map(Into::into), resource_version: None });
-                    let found = api.delete_with(key, &DeleteParams { preconditions, ..DeleteParams::default() })?;
+                    let params = uid.map(|uid| DeleteParams::default().if_uid(uid)).unwrap_or_default();
+                    let found = api.delete_key(key, &params)?;
                     if found { Ok(()) } else { api.get(key).map(drop) }
                 }
             }
@@ -106,7 +106,7 @@ impl Twin<'_> {
             Send(Patch::Merge(body)) => patch(twin, "merge-patch+json", body),
             Send(Patch::Json(body)) => patch(twin, "json-patch+json", body),
             Send(Patch::Strategic(body)) => patch(twin, "strategic-merge-patch+json", body),
-            Send(Patch::Apply(_)) => unreachable!("an apply has a step of its own"),
+            Send(_) => unreachable!("an apply has a step of its own"),
             Status(body) => patch(&format!("/status{twin}"), "merge-patch+json", body),
             Apply(manager, force, fields) => {
                 patch(&format!("?fieldManager={manager}&force={force}"), "apply-patch+yaml", &self.body(fields))

@@ -73,10 +73,15 @@ pub async fn run(command: &mut Command) -> Ran {
     Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
+/// As [`output_of`], with `flag` naming a file that holds `input`.
+pub fn output_for(command: &mut Command, flag: &str, input: &Value) -> Result<String, String> {
+    let mut file = tempfile::NamedTempFile::new().or_fail("make an input file");
+    write!(file, "{input}").or_fail("write an input file");
+    output_of(command.arg(flag).arg(file.path()))
+}
+
 /// The objects that `kubegraft manifests` prints.
 pub fn manifests(module: impl AsRef<OsStr>, config: &Value, flags: &[&str]) -> Vec<Value> {
-    let mut file = tempfile::NamedTempFile::new().or_fail("make a config file");
-    write!(file, "{config}").or_fail("write a config file");
-    let printed = output_of(kubegraft().arg("manifests").arg(module).arg("--config").arg(file.path()).args(flags));
+    let printed = output_for(kubegraft().arg("manifests").arg(module).args(flags), "--config", config);
     parse_yaml(&printed.unwrap_or_else(|error| panic!("{error}")))
 }

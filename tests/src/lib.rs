@@ -45,7 +45,7 @@ pub mod workspace;
 
 pub use charts::{ChartRepo, helm};
 pub use cluster::{Cluster, Exclusive, Kind, client_for, key_of};
-pub use command::{Ran, kubegraft, manifests, output_of, run, succeed};
+pub use command::{Ran, kubegraft, manifests, output_for, output_of, run, succeed};
 pub use components::{component, component_with};
 pub use documents::{includes, parse_yaml, read_yaml, read_yaml_dir};
 pub use fleet::Fleet;

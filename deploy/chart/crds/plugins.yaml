@@ -256,9 +256,9 @@ spec:
                       format: int32
                       minimum: 0
                 record:
-                  description: Which reconciles leave a trace for `kubegraft why --save-trace`. Default is none.
+                  description: Which reconciles leave a trace for `kubegraft why --save-trace`. Default is None.
                   type: string
-                  enum: [Failures, All]
+                  enum: [Failures, All, None]
                 suspend:
                   description: Stops the plugin, once its calls in flight have ended.
                   type: boolean
@@ -303,7 +303,7 @@ spec:
                     version: {type: string}
                     generation: {type: integer, format: int64}
                     percent: {description: Its share of the keys., type: integer}
-                    reconciled: {description: The objects that it has got right under this leader., type: integer}
+                    reconciled: {description: The keys that it has got right under this leader., type: integer}
                     since: {description: When this step or phase began., type: string, format: date-time}
                     message: {description: "What it waits for, or why it was rolled back.", type: string}
                     previous:

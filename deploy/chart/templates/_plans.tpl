@@ -48,8 +48,9 @@ How each bundled plugin's config shapes its rights. Each of these changes .plan:
 {{/* As `kubegraft manifests` guesses it. */}}
 {{- define "kubegraft.usualPlural" -}}
 {{- $kind := lower . -}}
-{{- if regexMatch "[^aeou]y$" $kind }}{{ trimSuffix "y" $kind }}ies
-{{- else if regexMatch "(s|x|ch|sh)$" $kind }}{{ $kind }}es
+{{- if regexMatch "[^aeiou]y$" $kind }}{{ trimSuffix "y" $kind }}ies
+{{- else if eq $kind "endpoints" }}{{ $kind }}
+{{- else if regexMatch "(s|x|z|ch|sh)$" $kind }}{{ $kind }}es
 {{- else }}{{ $kind }}s
 {{- end -}}
 {{- end }}

@@ -29,7 +29,7 @@ spec:
       serviceAccountName: {{ $name | quote }}
       enableServiceLinks: false
       # Time to drain, and then to release the Lease.
-      terminationGracePeriodSeconds: {{ add .Values.shutdownTimeoutSeconds 10 }}
+      terminationGracePeriodSeconds: {{ .Values.shutdownTimeout | trimSuffix "s" | atoi | add 10 }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
@@ -50,7 +50,7 @@ spec:
             - --health-probe-bind-address=:8081
             - --log-format={{ .Values.logFormat }}
             - --log-level={{ .Values.logLevel }}
-            - --shutdown-timeout={{ int .Values.shutdownTimeoutSeconds }}s
+            - --shutdown-timeout={{ .Values.shutdownTimeout }}
             - {{ print "--compile-memory=" .Values.compileMemory | quote }}
             {{- with .Values.maxCalls }}
             - --max-calls={{ int . }}

@@ -36,7 +36,7 @@ replaces the stand-ins in it, and lays the plugin's values over its Plugin.
       {{- range dig "grants" "listen" list $spec }}
         {{- $_ := mergeOverwrite .ports $plan.ports }}
       {{- end }}
-      {{- $_ := mergeOverwrite $spec (dict "grants" $plan.grants) (pick $plugin "config" "configFrom" "grants" "limits" "logLevel" "mode" "record" "rollout" "suspend" | deepCopy) }}
+      {{- $_ := mergeOverwrite $spec (dict "grants" $plan.grants) (pick $plugin "allowMissingRights" "config" "configFrom" "grants" "limits" "logLevel" "mode" "record" "rollout" "suspend" | deepCopy) }}
       {{- $_ := set $object "spec" $spec }}
     {{- end }}
     {{- $_ := set $object.metadata "labels" $labels }}

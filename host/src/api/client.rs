@@ -8,18 +8,17 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Disturbance, Error, Fence, Mishap, Request, Resource, discovery::Discovery};
 use crate::{
     interface::Size,
-    model::{Kind, Object, fingerprint},
+    model::{Kind, Object, Outline, fingerprint},
     telemetry::RequestCounts,
 };
 
 /// A little over the API server's own limit on a request.
-const DEADLINE: Duration = Duration::from_secs(65);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(65);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: Size = Size(64 << 20);
 pub(crate) const PAGE_SIZE: usize = 500;
@@ -52,7 +51,7 @@ struct Shared {
 
 impl Client {
     /// Prepares a connection. Nothing is sent yet.
-    pub fn new(config: kube::Config) -> anyhow::Result<Self> {
+    pub(crate) fn new(config: kube::Config) -> anyhow::Result<Self> {
         Self::labelled(config, None)
     }
 
@@ -118,7 +117,7 @@ impl Client {
     }
 
     /// The API server's host and port.
-    pub fn server(&self) -> &str {
+    pub(crate) fn server(&self) -> &str {
         &self.shared.server
     }
 
@@ -128,7 +127,7 @@ impl Client {
     }
 
     /// The API server's version, which shows that it answers and accepts the credentials.
-    pub async fn version(&self) -> anyhow::Result<String> {
+    pub(crate) async fn version(&self) -> anyhow::Result<String> {
         let asked = tokio::time::timeout(CONNECT_TIMEOUT, self.send(&Request::get("/version"))).await;
         let reply = asked.map_err(|_| self.unreachable("timed out"))??;
         let version = serde_json::from_slice::<serde_json::Value>(&reply).ok();
@@ -218,7 +217,7 @@ impl Client {
         struct List<'a> {
             metadata: ListMeta,
             #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
+            items: Option<Vec<Outline<'a>>>,
         }
 
         #[derive(Default, Deserialize)]
@@ -238,7 +237,7 @@ impl Client {
         let list: List = serde_json::from_slice(&reply).map_err(|_| {
             Error::unanswered(format_args!("{} sent a malformed list of {}", self.server(), resource.plural))
         })?;
-        let items = list.items.into_iter().flatten().filter_map(|item| resource.parse_or_report(item));
+        let items = list.items.iter().flatten().filter_map(|item| resource.parse_or_report(item));
         Ok(ListPage {
             items: items.collect(),
             version: list.metadata.resource_version,

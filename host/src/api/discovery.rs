@@ -4,16 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{Client, Error, Request, request::api_path};
-use crate::{
-    interface::{Access, Verb},
-    model::{Key, Kind, Object},
-};
+use super::{Client, Error, Request, Resource, request::api_path};
+use crate::model::Kind;
 
 /// How long an answer is trusted. A kind that goes away is noticed sooner, by its first 404.
 const FRESH_IF_FOUND: Duration = Duration::from_secs(300);
@@ -21,55 +15,6 @@ const FRESH_IF_MISSING: Duration = Duration::from_millis(500);
 /// Plugins choose what is asked about, so the answers kept must be bounded.
 const MAX_API_VERSIONS: usize = 1024;
 const MAX_RESOURCES: usize = 4096;
-
-/// How a cluster serves a kind.
-#[derive(Debug, JsonSchema, PartialEq, Serialize)]
-pub(crate) struct Resource {
-    #[serde(flatten)]
-    pub kind: Kind,
-    /// Its name in URLs and RBAC rules.
-    pub plural: String,
-    /// Whether its objects live in namespaces.
-    pub namespaced: bool,
-    /// The verbs that it supports.
-    pub verbs: Vec<String>,
-    /// Its subresources, such as `status`.
-    pub subresources: Vec<String>,
-}
-
-impl Resource {
-    /// The namespace that counts: none for a cluster-scoped kind, whatever was given.
-    pub fn scope<'a>(&self, namespace: Option<&'a str>) -> Option<&'a str> {
-        namespace.filter(|namespace| self.namespaced && !namespace.is_empty())
-    }
-
-    /// `key` as this kind spells it, or none if it lacks a namespace that is needed.
-    pub fn key(&self, namespace: Option<&str>, name: &str) -> Option<Key> {
-        let namespace = self.scope(namespace);
-        (namespace.is_some() == self.namespaced).then(|| Key::new(namespace, name))
-    }
-
-    /// A request for this kind, as rules see it.
-    pub fn access<'a>(
-        &'a self,
-        cluster: Option<&'a str>,
-        verb: Verb,
-        namespace: Option<&'a str>,
-        name: Option<&'a str>,
-    ) -> Access<'a> {
-        let Self { kind, plural, .. } = self;
-        let (namespace, is_namespaced) = (self.scope(namespace), self.namespaced);
-        let (group, kind) = (kind.group(), &kind.kind);
-        Access { cluster, verb, group, kind, plural, subresource: None, is_namespaced, namespace, name }
-    }
-
-    /// One bad object must not cost a list or a watch all the others.
-    pub fn parse_or_report(&self, json: &RawValue) -> Option<Object> {
-        Object::parse(&self.kind, json.get().as_bytes())
-            .inspect_err(|error| tracing::warn!(kind = %self.kind, %error, "skipping an object that cannot be read"))
-            .ok()
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Discovery {

@@ -20,6 +20,7 @@ pub(crate) struct Error {
 }
 
 const KIND_NOT_SERVED: &str = "KindNotServed";
+const NOT_LEADER: &str = "NotLeader";
 
 impl Error {
     pub fn new(code: u16, reason: &str, message: impl Display) -> Self {
@@ -40,6 +41,10 @@ impl Error {
 
     pub fn not_served(kind: &Kind) -> Self {
         Self::new(404, KIND_NOT_SERVED, format_args!("the cluster does not serve {kind}; install its CRD"))
+    }
+
+    pub fn not_leader() -> Self {
+        Self::new(503, NOT_LEADER, "this replica is not the leader, so it does not write")
     }
 
     /// No usable answer came.
@@ -66,7 +71,7 @@ impl Error {
 
     /// Whether a write that failed like this may have been stored all the same.
     pub fn is_inconclusive(&self) -> bool {
-        self.code == 0 || self.code >= 500
+        self.code == 0 || (self.code >= 500 && self.reason != NOT_LEADER)
     }
 
     /// Whether the resourceVersion that was asked for is of no use any more.

@@ -24,7 +24,7 @@ impl Fence {
     /// When it closes, if it is open.
     pub(super) fn deadline(&self) -> Result<Instant, Error> {
         let deadline = self.0.lock().filter(|deadline| Instant::now() < *deadline);
-        deadline.ok_or_else(|| Error::new(409, "NotLeader", "this replica is not the leader, so it does not write"))
+        deadline.ok_or_else(Error::not_leader)
     }
 }
 

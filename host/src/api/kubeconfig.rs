@@ -7,7 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::Client;
 use crate::{
-    input::read_at_most,
+    file::read_at_most,
     interface::{Size, document},
 };
 

@@ -8,14 +8,15 @@ mod error;
 mod fence;
 mod kubeconfig;
 mod request;
+mod resource;
 mod review;
 mod untrusted;
 
 pub use client::Client;
-pub(crate) use client::{PAGE_SIZE, Topic};
-pub(crate) use discovery::Resource;
+pub(crate) use client::{DEADLINE, PAGE_SIZE, Topic};
 pub(crate) use disturbance::{Disturbance, EVENT_LAG, Mishap};
 pub(crate) use error::Error;
 pub(crate) use fence::Fence;
 pub(crate) use request::{PatchType, Request};
+pub(crate) use resource::Resource;
 pub(crate) use untrusted::UntrustedKubeconfig;

@@ -50,7 +50,8 @@ impl Watch {
 impl Sampled for Cache {
     fn sample(&self, samples: &mut Samples) {
         for feed in self.feeds.lock().values().filter_map(Weak::upgrade) {
-            let labels = [("kind", feed.shared.scope.kind.kind.as_str())];
+            let kind = &feed.shared.scope.kind;
+            let labels = [("group", kind.group()), ("kind", kind.kind.as_str())];
             samples.add(Measure::Watches, &labels, 1);
             samples.add(Measure::CachedObjects, &labels, feed.shared.store.read().len() as u64);
         }

@@ -7,7 +7,6 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -16,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Client, EVENT_LAG, Error, Mishap, PAGE_SIZE, Request},
-    model::Query,
+    model::{Outline, Query},
     pace::Backoff,
 };
 
@@ -181,11 +180,10 @@ async fn disturb(client: &Client) -> bool {
 
 fn apply(watch: &Shared, position: &mut Position, frame: &[u8]) -> Result<(), Error> {
     #[derive(Deserialize)]
-    struct Frame<'a> {
+    struct Frame<T> {
         #[serde(rename = "type")]
         change: Change,
-        #[serde(borrow)]
-        object: &'a RawValue,
+        object: T,
     }
 
     #[derive(Deserialize, PartialEq)]
@@ -198,11 +196,11 @@ fn apply(watch: &Shared, position: &mut Position, frame: &[u8]) -> Result<(), Er
         Error,
     }
 
-    let Frame { change, object } = serde_json::from_slice(frame).map_err(|_| unreadable())?;
+    let Frame::<Outline> { change, object } = serde_json::from_slice(frame).map_err(|_| unreadable())?;
     if change == Change::Error {
-        return Err(serde_json::from_str(object.get()).unwrap_or_else(|_| unreadable()));
+        return Err(serde_json::from_slice(frame).map_or_else(|_| unreadable(), |Frame { object, .. }| object));
     }
-    let Some(object) = position.served.resource.parse_or_report(object) else { return Ok(()) };
+    let Some(object) = position.served.resource.parse_or_report(&object) else { return Ok(()) };
     if let Some(version) = object.version {
         position.version = version.to_string();
     }

@@ -32,6 +32,7 @@ pub(crate) enum Health {
 /// One holder's share of a running watch.
 pub(crate) struct Watch {
     pub(super) client: Client,
+    topic: Topic,
     pub(super) shared: Arc<Shared>,
     pub(super) feed: Arc<Feed>,
 }
@@ -91,7 +92,8 @@ impl Watch {
 
     pub(super) fn join(client: &Client, feed: Arc<Feed>) -> Arc<Self> {
         feed.shared.holders.send_modify(|holders| holders.push(client.clone()));
-        Arc::new(Self { client: client.clone(), shared: feed.shared.clone(), feed })
+        let topic = client.topic(&feed.shared.scope.kind);
+        Arc::new(Self { client: client.clone(), topic, shared: feed.shared.clone(), feed })
     }
 
     pub fn scope(&self) -> &Scope {
@@ -99,7 +101,7 @@ impl Watch {
     }
 
     pub fn topic(&self) -> Topic {
-        self.client.topic(&self.scope().kind)
+        self.topic
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {

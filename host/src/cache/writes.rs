@@ -23,7 +23,7 @@ use crate::{
 /// How long after a write its event is worth waiting for.
 const GRACE: Duration = Duration::from_millis(200);
 /// By then the API server has stored or abandoned a write that it never answered.
-const SETTLED_AFTER: Duration = Duration::from_secs(65);
+const SETTLED_AFTER: Duration = crate::api::DEADLINE;
 
 /// What a write was aimed at.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]

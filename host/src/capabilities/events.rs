@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use http::Method;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -16,7 +16,7 @@ use super::Call;
 use crate::{
     api::{Client, Error, PatchType, Request, Resource},
     interface::Verb,
-    model::{Kind, Severity, clip},
+    model::{Head, Kind, Severity, clip},
     pace::{Allowance, Rate},
     telemetry::PluginLog,
 };
@@ -52,23 +52,8 @@ struct Reference {
 
 impl Reference {
     fn to(object: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Head {
-            api_version: String,
-            kind: String,
-            metadata: Metadata,
-        }
-
-        #[derive(Deserialize)]
-        struct Metadata {
-            namespace: Option<String>,
-            name: String,
-            uid: Option<String>,
-        }
-
-        let Head { api_version, kind, metadata: Metadata { namespace, name, uid } } =
-            serde_json::from_slice(object).ok()?;
+        let Head { api_version, kind, metadata } = serde_json::from_slice(object).ok().filter(Head::has_kind)?;
+        let (namespace, name, uid) = (metadata.namespace, metadata.name?, metadata.uid);
         let fits =
             [&api_version, &kind, &name].into_iter().chain(&namespace).chain(&uid).all(|part| part.len() <= 1024);
         fits.then(|| Self {

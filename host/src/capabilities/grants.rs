@@ -10,10 +10,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::{ListenGrant, NetworkGrant, charts, limits::LimitGrants, listen::Permit};
 use crate::{
     api::Client,
-    interface::{Access, ChartRepo, Manifest},
+    interface::{Access, ChartRepo, Listen, Manifest},
 };
 
 /// What the operator allows. A plugin gets only what its manifest also requests.
+///
+/// The error for a missing grant names the flag of `kubegraft run` that fills the field: `--cluster`,
+/// `--allow-network`, `--allow-listen`, `--allow-chart` and `--helm`, in the fields' order.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Grants {
@@ -115,15 +118,20 @@ impl Grants {
             let fix = self.fix(&format!("--allow-chart {repo}"), "charts");
             bail!("it needs the chart repository {repo}, which is not granted; {fix}");
         }
-        Permit::new(requested.listen, self).check().map_err(|problem| anyhow!(problem))?;
+        self.listen_permit(requested.listen.clone()).check().map_err(|problem| anyhow!(problem))?;
         if !requested.charts.is_empty() {
             fitted.helm = Some(charts::find_helm(self.helm.as_deref()).await?);
         }
         Ok(fitted)
     }
 
+    pub(super) fn listen_permit(&self, request: Option<Listen>) -> Permit {
+        let fix = request.as_ref().map(|it| self.fix(&format!("--allow-listen ADDR:{}", it.ports), "listen"));
+        Permit::new(request, self.listen.clone(), fix.unwrap_or_default())
+    }
+
     /// How to grant something: with a flag, or in the Plugin object that an account comes from.
-    pub(crate) fn fix(&self, flag: &str, field: &str) -> String {
+    fn fix(&self, flag: &str, field: &str) -> String {
         if self.account.is_some() { format!("add it to spec.grants.{field}") } else { format!("pass {flag}") }
     }
 }

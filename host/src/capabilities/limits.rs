@@ -1,15 +1,11 @@
 //! The limits that an operator sets, and how they meet those that a manifest asks for.
 
-use std::{fmt::Display, num::NonZeroU32, time::Duration};
+use std::{fmt::Display, num::NonZeroU32};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep_until};
 
-use crate::{
-    interface::{Limits, Manifest, Size, Span},
-    pace::Rate,
-};
+use crate::interface::{Limits, Manifest, Size, Span};
 
 const DEFAULT_WORKERS: usize = 4;
 
@@ -28,7 +24,7 @@ pub(crate) struct LimitGrants {
     #[serde(skip_serializing_if = "Option::is_none")]
     workers: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    writes_per_second: Option<NonZeroU32>,
+    pub(super) writes_per_second: Option<NonZeroU32>,
 }
 
 impl LimitGrants {
@@ -57,21 +53,6 @@ impl LimitGrants {
             settle("workers", &mut controller.workers, self.workers, DEFAULT_WORKERS)?;
         }
         manifest.check().context("spec.limits is out of range")
-    }
-}
-
-impl super::Context {
-    /// Waits until `writesPerSecond` allows another. A second's worth may go at once.
-    pub(super) async fn pace_write(&self) {
-        let Some(limit) = self.grants.limits.as_ref().and_then(|limits| limits.writes_per_second) else { return };
-        let rate = Rate { burst: limit.get(), interval: Duration::from_secs(1) / limit.get() };
-        let due = {
-            let (mut allowance, now) = (self.belongings.write_allowance.lock(), Instant::now());
-            let due = allowance.next(rate, now);
-            allowance.spend(rate, now);
-            due
-        };
-        sleep_until(due).await;
     }
 }
 

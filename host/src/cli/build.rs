@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use super::{SandboxFlags, print};
 use crate::{
+    local::read_config,
     project::{Language, Project},
     sandbox::Module,
-    source::read_config,
     telemetry::{LogFormat, init_logging},
 };
 
@@ -65,7 +65,7 @@ async fn check_manifest(module: &Module, config: Option<Map<String, Value>>) -> 
     let is_given = config.is_some();
     let config = config.unwrap_or_default().into();
     if !is_given && let Err(problem) = module.info().check_config(&config) {
-        tracing::warn!(reason = format!("{problem:#}"), "the manifest was not checked, as that needs --config FILE");
+        tracing::warn!(error = format!("{problem:#}"), "the manifest was not checked, as that needs --config FILE");
         return Ok(());
     }
     let hint = if !is_given && !module.info().config_keys().is_empty() { " without --config FILE" } else { "" };

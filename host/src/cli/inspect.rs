@@ -7,11 +7,11 @@ use clap::Args;
 use serde_json::json;
 
 use super::{
-    Output, SandboxFlags,
+    HOST_NAMESPACE, Output, SandboxFlags,
     module::{Named, RegistryFlags, load},
     print, prompt,
 };
-use crate::source::read_config;
+use crate::local::read_config;
 
 #[derive(Args)]
 pub(super) struct Inspect {
@@ -21,8 +21,8 @@ pub(super) struct Inspect {
     /// The config to describe it with, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The namespace that it would run in
-    #[arg(long, short, default_value = "default")]
+    /// The host's namespace, which it would run in
+    #[arg(long, short, visible_alias = "host-namespace", default_value = HOST_NAMESPACE)]
     namespace: String,
     /// How to print it
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]

@@ -1,6 +1,6 @@
 //! `kubegraft manifests`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -9,40 +9,45 @@ use serde_json::{Map, Value, map::Entry};
 use super::{
     HOST_NAMESPACE, SandboxFlags,
     module::{self, Named, RegistryFlags},
+    name::{default_name, label},
     print,
 };
 use crate::{
     api::Client,
     capabilities::{Confinement, ListenGrant, NetworkGrant},
     interface::document,
+    local::read_config,
     operator::{
         ConfigFrom, KeyRef,
         manifests::{Delivery, Installation},
     },
-    source::{oci::Reference, plugin_name, read_config},
+    source::oci::Reference,
     telemetry::{LogFormat, init_logging, printable},
 };
 
 #[derive(Args)]
 pub(super) struct Manifests {
     /// The plugin: a file, or an OCI reference
-    #[arg(value_name = "FILE.wasm|REF")]
+    #[arg(value_name = "FILE.wasm|REFERENCE")]
     module: String,
     /// Its config, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Take a config key from a Secret. A value that --config gives it is not printed
-    #[arg(long, value_name = "KEY=SECRET/KEY", value_parser = config_from)]
+    #[arg(long, value_name = "CONFIG_KEY=SECRET/KEY", value_parser = config_from)]
     config_from: Vec<ConfigFrom>,
     /// The host's namespace
-    #[arg(long, short, default_value = HOST_NAMESPACE, value_parser = label)]
+    #[arg(long, short, visible_alias = "host-namespace", default_value = HOST_NAMESPACE, value_parser = label)]
     namespace: String,
-    /// What to call the Plugin and its account [default: the file's name]
+    /// What to call the Plugin and its account [default: the name that the module gives]
     #[arg(long, value_parser = label)]
     name: Option<String>,
     /// Have the host pull the module from here, instead of a ConfigMap
     #[arg(long, value_name = "REF", conflicts_with = "path")]
     oci: Option<String>,
+    /// Have the host pull it with this Secret, of type kubernetes.io/dockerconfigjson
+    #[arg(long, value_name = "NAME", conflicts_with = "path")]
+    pull_secret: Option<String>,
     /// Have the host read the module from here in its --plugin-dir, instead of a ConfigMap
     #[arg(long)]
     path: Option<String>,
@@ -64,17 +69,13 @@ pub(super) struct Manifests {
     /// Ask this cluster for the plurals and scopes of kinds. Without it, no cluster is contacted
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    context: Option<String>,
     #[command(flatten)]
     registry: RegistryFlags,
     #[command(flatten)]
     sandbox: SandboxFlags,
-}
-
-fn label(text: &str) -> Result<String, String> {
-    let is_valid = (1..=63).contains(&text.len())
-        && text.trim_matches('-') == text
-        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    is_valid.then(|| text.to_owned()).ok_or("use up to 63 lower-case letters and digits, with `-` between them".into())
 }
 
 fn config_from(text: &str) -> Result<ConfigFrom, &'static str> {
@@ -85,14 +86,15 @@ fn config_from(text: &str) -> Result<ConfigFrom, &'static str> {
         let is_whole = config_key.split('.').chain([name, key]).all(|part| !part.is_empty());
         is_whole.then(|| ConfigFrom { key: config_key.to_owned(), secret_key_ref })
     };
-    parse().ok_or("write KEY=SECRET/KEY")
+    parse().ok_or("write CONFIG_KEY=SECRET/KEY")
 }
 
 impl Manifests {
     pub async fn execute(self) -> Result<()> {
         init_logging(LogFormat::Text, tracing::Level::WARN);
         let named = module::load(&self.sandbox.start(1)?, &self.module, &self.registry).await?;
-        let (module, name) = (named.module.clone(), self.name_for(&named)?);
+        let module = named.module.clone();
+        let name = self.name.clone().map_or_else(|| default_name(&module.info().name), Ok)?;
         let (whole_config, public_config) = self.configs().await?;
         let manifest = module.describe(&whole_config.into(), &self.namespace).await;
         let manifest = manifest.with_context(|| format!("cannot tell what {} asks for", self.module))?;
@@ -108,7 +110,7 @@ impl Manifests {
         };
 
         let client = match &self.kubeconfig {
-            Some(path) => Some(Client::from_kubeconfig(Some(path), None).await?),
+            Some(path) => Some(Client::from_kubeconfig(Some(path), self.context.as_deref()).await?),
             None => None,
         };
         let mut objects = installation.account(self.for_cluster.as_deref(), client.as_ref()).await?;
@@ -139,15 +141,6 @@ impl Manifests {
         Ok(print(&yaml)?)
     }
 
-    fn name_for(&self, named: &Named) -> Result<String> {
-        let natural = match named.reference {
-            Some(_) => named.module.info().name.clone(),
-            None => plugin_name(Path::new(&self.module)),
-        };
-        let fitted = || label(&natural.to_lowercase().replace(['_', '.'], "-")).ok();
-        self.name.clone().or_else(fitted).with_context(|| format!("{natural:?} cannot name a Plugin; pass --name"))
-    }
-
     /// The config to describe the plugin with, and the same without what comes from Secrets.
     async fn configs(&self) -> Result<(Map<String, Value>, Map<String, Value>)> {
         let mut whole = match &self.config {
@@ -170,9 +163,13 @@ impl Manifests {
             (Some(path), _) => Delivery::File(path.clone()),
             (None, Some(reference)) => {
                 let (plain_http, ca_bundle) = (self.registry.plain_http, self.registry.ca_bundle().await?);
-                Delivery::Oci { reference: reference.to_string(), plain_http, ca_bundle }
+                let pull_secret = self.pull_secret.clone();
+                Delivery::Oci { reference: reference.to_string(), pull_secret, plain_http, ca_bundle }
             }
-            (None, None) => Delivery::ConfigMap(named.bytes),
+            (None, None) => {
+                ensure!(self.pull_secret.is_none(), "--pull-secret is for a registry; name one with --oci REF");
+                Delivery::ConfigMap(named.bytes)
+            }
         })
     }
 }

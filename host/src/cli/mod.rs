@@ -5,10 +5,13 @@ mod completions;
 mod crashtest;
 mod dev;
 mod diff;
+mod flags;
 mod inspect;
 mod manifests;
 mod module;
+mod name;
 mod new;
+mod output;
 mod process;
 mod prompt;
 mod push;
@@ -17,25 +20,19 @@ mod replay;
 mod run;
 mod serve;
 mod status;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod trim;
 mod why;
 
-use std::{
-    io::{ErrorKind, Write},
-    path::PathBuf,
-    process::ExitCode,
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::{
+    flags::{ClusterFlags, HOST_NAMESPACE, SandboxFlags},
+    output::{Output, print, printable_lines},
 };
-
-use clap::{Args, Parser, Subcommand, ValueEnum};
-
-use crate::{
-    api::Client,
-    interface::{Size, Span},
-    sandbox::{Compiler, Sandbox, SandboxOptions, compile_for_parent},
-    telemetry::printable,
-};
-
-/// Where the chart is installed, unless the operator chooses otherwise.
-const HOST_NAMESPACE: &str = "kubegraft-system";
+use crate::{interface::Size, sandbox::compile_for_parent, telemetry::printable};
 
 /// Runs Kubernetes controllers as sandboxed WebAssembly plugins, and swaps them live.
 #[derive(Parser)]
@@ -148,72 +145,5 @@ fn exit_like_diff(differs: anyhow::Result<bool>) -> anyhow::Result<()> {
         Ok(false) => Ok(()),
         Ok(true) => Err(Exit(1).into()),
         Err(_) => Err(Exit(2).into()),
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
-
-/// Lines that may hold a stranger's text, each kept to one line that can't drive a terminal.
-fn printable_lines(lines: impl IntoIterator<Item = String>) -> String {
-    lines.into_iter().map(|line| format!("{}\n", printable(&line))).collect()
-}
-
-/// A reader that stops early, as `head` does, is no error.
-fn print(text: &str) -> std::io::Result<()> {
-    std::io::stdout()
-        .write_all(text.as_bytes())
-        .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
-}
-
-/// The flags of every command that needs a cluster.
-#[derive(Args)]
-struct ClusterFlags {
-    /// The home cluster [default: $KUBECONFIG, then ~/.kube/config, then the pod's account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-}
-
-impl ClusterFlags {
-    async fn connect(&self) -> anyhow::Result<Client> {
-        Client::from_kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await
-    }
-}
-
-/// The flags of every command that loads a plugin.
-#[derive(Args)]
-struct SandboxFlags {
-    /// Where to keep modules and compiled code [default: kubegraft in the user's cache folder]
-    #[arg(long, value_name = "DIR", env = "KUBEGRAFT_CACHE_DIR")]
-    cache_dir: Option<PathBuf>,
-    /// How much memory compiling one module may take
-    #[arg(long, value_name = "SIZE", default_value_t = Compiler::MEMORY)]
-    compile_memory: Size,
-    /// How long compiling one module may take
-    #[arg(long, value_name = "DURATION", default_value_t = Compiler::TIMEOUT)]
-    compile_timeout: Span,
-}
-
-impl SandboxFlags {
-    fn cache_dir(&self) -> Option<PathBuf> {
-        self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("kubegraft")))
-    }
-
-    fn start(&self, max_calls: u32) -> anyhow::Result<Sandbox> {
-        Sandbox::new(self.options(max_calls))
-    }
-
-    fn options(&self, max_calls: u32) -> SandboxOptions {
-        // The link still leads to this very program once an upgrade has replaced its file.
-        let own = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
-        let program = own.or_else(|| std::env::current_exe().ok()).unwrap_or_else(|| "kubegraft".into());
-        let compiler = Some(Compiler { program, memory: self.compile_memory, timeout: self.compile_timeout.0 });
-        SandboxOptions { cache_dir: self.cache_dir(), max_calls, compiler, ..SandboxOptions::default() }
     }
 }

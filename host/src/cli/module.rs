@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use crate::{
-    input::read_at_most,
+    file::read_at_most,
     interface::Size,
     sandbox::{MAX_MODULE, Module, Sandbox},
     source::oci::{Access, Credentials, Reference, Repository},

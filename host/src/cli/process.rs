@@ -14,7 +14,7 @@ use super::SandboxFlags;
 use crate::{
     api::Client,
     interface::{Size, Span},
-    plugin::{DEFAULT_HISTORY, Host, Recorded, Records, TraceFolder},
+    plugin::{Host, Recorded, Records, TraceFolder},
     sandbox::{Sandbox, SandboxOptions},
     telemetry::{self, LogFormat, Readiness},
 };
@@ -30,12 +30,12 @@ pub(super) struct ProcessFlags {
     /// How many calls may run at once, over all plugins; one plugin gets at most half
     #[arg(long, value_name = "N", default_value_t = SandboxOptions::default().max_calls, value_parser = clap::value_parser!(u32).range(16..=16384))]
     max_calls: u32,
-    /// Where to serve /metrics; 0 is off [default: :8080 for serve, otherwise 0]
-    #[arg(long, value_name = "ADDRESS")]
-    metrics_bind_address: Option<String>,
-    /// Where to serve /healthz and /readyz; 0 is off [default: :8081 for serve, otherwise 0]
-    #[arg(long, value_name = "ADDRESS")]
-    health_probe_bind_address: Option<String>,
+    /// Where to serve /metrics; 0 is off
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    metrics_bind_address: String,
+    /// Where to serve /healthz and /readyz; 0 is off
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    health_probe_bind_address: String,
     /// How to write the log, which goes to stderr
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -45,9 +45,6 @@ pub(super) struct ProcessFlags {
     /// How long calls in flight have to finish after SIGINT or SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s")]
     shutdown_timeout: Span,
-    /// How much memory to keep of past reconciles, for `kubegraft why`
-    #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_HISTORY)]
-    history_size: Size,
     /// Save each object's last failed reconcile in this folder, for `kubegraft replay`
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
@@ -59,13 +56,6 @@ pub(super) struct ProcessFlags {
     record_secrets: bool,
 }
 
-/// Where a command serves metrics and probes unless its flags say otherwise, and when it is ready.
-pub(super) struct Endpoints {
-    pub metrics: &'static str,
-    pub probes: &'static str,
-    pub ready: Readiness,
-}
-
 fn level_parser() -> impl TypedValueParser<Value = tracing::Level> {
     clap::builder::PossibleValuesParser::new(["debug", "info", "warn", "error"]).try_map(|level| level.parse())
 }
@@ -74,6 +64,8 @@ impl ProcessFlags {
     /// Starts logging. The token is cancelled by the first SIGINT or SIGTERM; a second one exits.
     pub fn begin(&self) -> Result<CancellationToken> {
         telemetry::init_logging(self.log_format, self.log_level);
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        super::trim::start().context("cannot start a thread")?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let stop = CancellationToken::new();
         let token = stop.clone();
@@ -94,21 +86,19 @@ impl ProcessFlags {
     }
 
     /// A host on a cluster that answers, with its endpoints being served.
-    pub async fn host(&self, home: Client, endpoints: Endpoints) -> Result<Host> {
-        let version = home.version().await?;
-        tracing::info!(server = home.server(), version, "connected");
-        let records = Records::new(self.history_size, self.trace_folder()?);
+    pub async fn host(&self, home: Client, history_size: Size, ready: Readiness) -> Result<Host> {
+        let server_version = home.version().await?;
+        tracing::info!(server = home.server(), server_version, "connected");
+        let records = Records::new(history_size, self.trace_folder()?);
         let options = SandboxOptions { keep_modules_in: self.record.clone(), ..self.sandbox.options(self.max_calls) };
         let host = Host::keeping(home, Sandbox::new(options)?, records);
-        let metrics = self.metrics_bind_address.as_deref().unwrap_or(endpoints.metrics);
-        if let Some(listener) = listen(metrics, "--metrics-bind-address").await? {
+        if let Some(listener) = listen(&self.metrics_bind_address, "--metrics-bind-address").await? {
             tracing::info!(address = %listener.local_addr()?, "serving metrics");
             tokio::spawn(telemetry::serve_metrics(listener, host.metrics()));
         }
-        let probes = self.health_probe_bind_address.as_deref().unwrap_or(endpoints.probes);
-        if let Some(listener) = listen(probes, "--health-probe-bind-address").await? {
+        if let Some(listener) = listen(&self.health_probe_bind_address, "--health-probe-bind-address").await? {
             tracing::info!(address = %listener.local_addr()?, "serving probes");
-            tokio::spawn(telemetry::serve_probes(listener, endpoints.ready));
+            tokio::spawn(telemetry::serve_probes(listener, ready));
         }
         Ok(host)
     }

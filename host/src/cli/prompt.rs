@@ -188,7 +188,7 @@ fn grants(manifest: &Manifest) -> Vec<String> {
     let connect =
         connect.then(|| "clusters that it finds credentials for: --allow-network with their addresses".to_owned());
     let charts = charts.iter().map(|repo| format!("Helm charts, installed within its rights: --allow-chart {repo}"));
-    let listen = listen.map(|Listen { ports, optional }| {
+    let listen = listen.as_ref().map(|&Listen { ports, optional }| {
         let need = if optional { ", which it can do without" } else { "" };
         format!("ports to serve HTTP on{need}: --allow-listen ADDR:{ports}")
     });

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use super::{ClusterFlags, HOST_NAMESPACE, print, run::named_file, status::take};
 use crate::{
     api::{Client, Error},
-    interface::LabelSelector,
+    model::LabelSelector,
     operator::{ConditionType, FinalizerSite, PluginObject, release::granted_cluster},
     telemetry::printable,
 };
@@ -21,7 +21,7 @@ pub(super) struct Release {
     /// The Plugin whose status lists the finalizers
     plugin: String,
     /// The host's namespace
-    #[arg(long, short, default_value = HOST_NAMESPACE)]
+    #[arg(long, short, visible_alias = "host-namespace", default_value = HOST_NAMESPACE)]
     namespace: String,
     /// Only list the objects that carry them
     #[arg(long)]

@@ -11,9 +11,9 @@ use super::{
     print, printable_lines,
 };
 use crate::{
-    input::read_at_most,
+    file::read_at_most,
     journal::{MAX_TRACE, Subject, Trace},
-    plugin::{replay, title_of},
+    plugin::replay,
     sandbox::{Module, Sandbox, kept_module},
     telemetry::{LogFormat, init_logging},
 };
@@ -50,7 +50,7 @@ impl Replay {
         let is_same_build = module.digest() == digest;
         let mut lines = vec![format!("The plugin {plugin}, controller {controller}, on {key} at {}", trace.began)];
         lines.push(format!("Recorded with version {module_version} ({digest:.19})"));
-        lines.extend((!is_same_build).then(|| format!("Replayed with {}", title_of(&module))));
+        lines.extend((!is_same_build).then(|| format!("Replayed with {}", module.title())));
         lines.extend(replayed.calls.iter().zip(1..).map(|(call, number)| format!("{number:>4}  {call}")));
         match &replayed.divergence {
             None => lines.push(format!("It made the same calls, and ended alike: {}", replayed.ending)),
@@ -61,7 +61,8 @@ impl Replay {
                     "+++ replayed".into(),
                 ]);
                 lines.extend(difference.diff.lines().map(str::to_owned));
-                let hint = "The trace lacks its secrets, which may be the cause. --record-secrets keeps them.";
+                let hint = "The trace lacks its secrets, which may be the cause. \
+                            A host run with --record DIR --record-secrets keeps them.";
                 lines.extend((trace.is_redacted && is_same_build).then(|| hint.to_owned()));
             }
         }

@@ -6,15 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    ClusterFlags,
-    process::{Endpoints, ProcessFlags},
-};
+use super::{ClusterFlags, process::ProcessFlags};
 use crate::{
     api::Client,
     capabilities::{Grants, ListenGrant, NetworkGrant},
     interface::{ChartRepo, document},
-    source::{ConfigFiles, LocalPlugins, plugin_name},
+    local::{ConfigFiles, LocalPlugins, plugin_name},
+    plugin::DEFAULT_HISTORY,
     telemetry::Readiness,
 };
 
@@ -52,8 +50,8 @@ pub(super) async fn run_plugins(
     process: &ProcessFlags,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let endpoints = Endpoints { metrics: "0", probes: "0", ready: Readiness::new(true.into()) };
-    let Some(host) = stop.run_until_cancelled(process.host(home, endpoints)).await else { return Ok(()) };
+    let connect = process.host(home, DEFAULT_HISTORY, Readiness::new(true.into()));
+    let Some(host) = stop.run_until_cancelled(connect).await else { return Ok(()) };
     plugins.run(host?, stop.cancelled(), process.grace()).await
 }
 

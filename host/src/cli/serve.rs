@@ -6,14 +6,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sha2::{Digest, Sha256};
 
-use super::{
-    ClusterFlags,
-    process::{Endpoints, ProcessFlags},
-};
+use super::{ClusterFlags, process::ProcessFlags};
 use crate::{
-    input::read_at_most,
-    interface::{LabelSelector, Size, Span},
+    file::read_at_most,
+    interface::{Size, Span},
+    model::LabelSelector,
     operator::{Election, Operator, Settings, Timing},
+    plugin::DEFAULT_HISTORY,
     source::oci::PublicKey,
     telemetry::Readiness,
 };
@@ -21,6 +20,8 @@ use crate::{
 const MAX_KEY_FILE: Size = Size(1 << 20);
 
 #[derive(Args)]
+#[command(mut_arg("metrics_bind_address", |arg| arg.default_value(":8080")))]
+#[command(mut_arg("health_probe_bind_address", |arg| arg.default_value(":8081")))]
 pub(super) struct Serve {
     #[command(flatten)]
     cluster: ClusterFlags,
@@ -39,6 +40,9 @@ pub(super) struct Serve {
     /// The helm to install charts with [default: helm on PATH]
     #[arg(long, value_name = "FILE", env = "KUBEGRAFT_HELM")]
     helm: Option<PathBuf>,
+    /// How much memory to keep of past reconciles, for `kubegraft why`
+    #[arg(long, value_name = "SIZE", default_value_t = DEFAULT_HISTORY)]
+    history_size: Size,
     #[command(flatten)]
     election: ElectionFlags,
     #[command(flatten)]
@@ -76,8 +80,8 @@ impl Serve {
                 false => None,
             };
             let home = home.fenced(election.as_ref().map(|election| election.fence.clone()));
-            let endpoints = Endpoints { metrics: ":8080", probes: ":8081", ready: ready.clone() };
-            Operator::connect(self.process.host(home, endpoints).await?, settings, election, stop.clone()).await
+            let host = self.process.host(home, self.history_size, ready.clone()).await?;
+            Operator::connect(host, settings, election, stop.clone()).await
         };
         if let Some(operator) = stop.run_until_cancelled(connect).await.transpose()? {
             operator.run(ready).await;

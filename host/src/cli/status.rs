@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ClusterFlags, HOST_NAMESPACE, Output, print, printable_lines};
 use crate::{
@@ -15,7 +15,7 @@ pub(super) struct Status {
     /// The Plugin to show in full [default: a line for each]
     plugin: Option<String>,
     /// The host's namespace
-    #[arg(long, short, default_value = HOST_NAMESPACE)]
+    #[arg(long, short, visible_alias = "host-namespace", default_value = HOST_NAMESPACE)]
     namespace: String,
     /// How to print it
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
@@ -34,7 +34,7 @@ impl Status {
             Output::Json => {
                 let entry =
                     |it: &PluginObject| json!({"name": it.name, "generation": it.generation, "status": it.status});
-                format!("{:#}\n", json!(plugins.iter().map(entry).collect::<Vec<_>>()))
+                format!("{:#}\n", json!({"plugins": Value::from_iter(plugins.iter().map(entry))}))
             }
             Output::Text if plugins.is_empty() => format!("There are no Plugins in {}.\n", self.namespace),
             Output::Text => {
@@ -113,8 +113,9 @@ fn details(PluginObject { spec, status, .. }: &PluginObject) -> Vec<String> {
         line.trim_end_matches([':', ' ']).to_owned()
     }));
     if let Some(dry_run) = &status.dry_run {
+        let keys = if dry_run.would_write == 1 { "key" } else { "keys" };
         lines.push(format!(
-            "Dry run:    would write for {} objects, and stopped for {}",
+            "Dry run:    would write for {} {keys}, and stopped for {}",
             dry_run.would_write, dry_run.stopped
         ));
         lines.extend(dry_run.examples.iter().map(|example| format!("            {example}")));

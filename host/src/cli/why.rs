@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeMap,
+    fs::{File, Permissions},
     io::{Read, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -15,8 +17,9 @@ use serde_json::{Value, json};
 use super::{ClusterFlags, HOST_NAMESPACE, Output, print, printable_lines, status};
 use crate::{
     api::Client,
+    file::PRIVATE,
     interface::Span,
-    journal::MAX_TRACE,
+    journal::{Ending, MAX_TRACE},
     model::Key,
     operator::{
         ConditionType, PluginObject,
@@ -77,7 +80,7 @@ impl Why {
         let traces: Vec<_> = explanations.filter_map(|it| Some((has_failed(it), it.trace.take()?))).collect();
         let obstacles: Vec<_> = plugins.iter().flat_map(|it| obstacles(it, answers.get(&it.name))).collect();
         print(&match self.output {
-            Output::Json => format!("{:#}\n", json!({"plugins": answers, "obstacles": obstacles})),
+            Output::Json => format!("{:#}\n", json!({"plugins": as_data(&answers), "obstacles": obstacles})),
             Output::Text => printable_lines(render(&question, &answers).into_iter().chain(obstacles)),
         })?;
         let Some(path) = &self.save_trace else { return Ok(()) };
@@ -121,6 +124,32 @@ fn obstacles(plugin: &PluginObject, answer: Option<&Answer>) -> Vec<String> {
     }
 }
 
+/// Each key has one type, whatever the outcome.
+fn as_data(answers: &BTreeMap<String, Answer>) -> Value {
+    let reconcile = |entry: &Entry| {
+        let (outcome, detail) = match &entry.ending {
+            Ending::Done => ("done", None),
+            Ending::Requeue => ("requeue", None),
+            Ending::RequeueAfter(delay) => ("requeue", Some(("after", delay.to_string()))),
+            Ending::Failed(error) => ("failed", Some(("error", error.clone()))),
+            Ending::Terminal(error) => ("terminal", Some(("error", error.clone()))),
+            Ending::Crashed(error) => ("crashed", Some(("error", error.clone()))),
+            Ending::Stopped(reason) => ("stopped", Some(("error", reason.clone()))),
+        };
+        let Value::Object(mut fields) = json!(entry) else { unreachable!("an Entry is a struct") };
+        fields.remove("ending");
+        fields.insert("outcome".to_owned(), outcome.into());
+        fields.extend(detail.map(|(name, text)| (name.to_owned(), text.into())));
+        fields
+    };
+    let controller = |Explanation { controller, notes, reconciles, next, .. }: &Explanation| {
+        let reconciles = Value::from_iter(reconciles.iter().map(reconcile));
+        json!({"name": controller, "notes": notes, "reconciles": reconciles, "next": next})
+    };
+    let plugin = |(name, Answer { host, controllers }): (&String, &Answer)| json!({"name": name, "host": host, "controllers": Value::from_iter(controllers.iter().map(controller))});
+    answers.iter().map(plugin).collect()
+}
+
 fn render(question: &Question, answers: &BTreeMap<String, Answer>) -> Vec<String> {
     let mut lines = Vec::new();
     for (plugin, Answer { host, controllers }) in answers {
@@ -140,8 +169,9 @@ fn render(question: &Question, answers: &BTreeMap<String, Answer>) -> Vec<String
     lines
 }
 
-fn render_reconcile(Entry { id, at, millis, revision, woken_by, steps, ending, diff, .. }: &Entry) -> Vec<String> {
-    let mut lines = vec![format!("  {at}, {millis} ms, {revision}, reconcile_id {id}")];
+fn render_reconcile(entry: &Entry) -> Vec<String> {
+    let Entry { id, at, millis, digest, version, woken_by, steps, ending, diff, .. } = entry;
+    let mut lines = vec![format!("  {at}, {millis} ms, version {version} ({digest:.19}), reconcile_id {id}")];
     lines.extend(woken_by.iter().map(|cause| format!("    Woken by {cause}")));
     lines.extend(steps.iter().map(String::as_str).chain(diff.lines()).map(|line| format!("      {line}")));
     lines.push(format!("    Outcome: {ending}"));
@@ -152,7 +182,11 @@ fn render_reconcile(Entry { id, at, millis, revision, woken_by, steps, ending, d
 fn save(packed: &str, path: &Path) -> Result<()> {
     let mut json = Vec::new();
     GzDecoder::new(&*BASE64_STANDARD.decode(packed)?).take(MAX_TRACE.0).read_to_end(&mut json)?;
-    let mut options = std::fs::File::options();
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    Ok(options.write(true).create(true).truncate(true).open(path)?.write_all(&json)?)
+    let mut file = File::options().write(true).create(true).truncate(false).mode(PRIVATE).open(path)?;
+    // Opening leaves the mode of a file that exists. A pipe or a device is not ours to change.
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
+        file.set_len(0)?;
+    }
+    Ok(file.write_all(&json)?)
 }

@@ -1,11 +1,6 @@
 //! Turns a compiler's core module into a component file.
 
-use std::{
-    fs::{self, Permissions},
-    io::Write,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use wasi_preview1_component_adapter_provider::{
@@ -28,13 +23,8 @@ pub fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
         if fs::read(path).is_ok_and(|current| current == contents) {
             return Ok(());
         }
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        fs::create_dir_all(folder)?;
-        // Less the umask, as for any new file.
-        let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        draft.write_all(contents)?;
-        draft.persist(&path).map(drop).map_err(std::io::Error::from)
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        crate::file::replace(path, &[contents], 0o666)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

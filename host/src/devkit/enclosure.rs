@@ -57,12 +57,8 @@ impl Enclosure {
     /// Writes a file in the directory and returns its path. A reader never sees it half written.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
         let path = self.dir.join(name);
-        let write = || {
-            let draft = tempfile::NamedTempFile::new_in(&self.dir)?;
-            fs::write(&draft, contents)?;
-            draft.persist(&path).map_err(std::io::Error::from)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))?;
+        crate::file::replace(&path, &[contents.as_ref()], crate::file::PRIVATE)
+            .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
     }
 

@@ -2,6 +2,7 @@
 //! targets WebAssembly, and a throwaway control plane.
 //!
 //! Whatever is installed is used. The rest is fetched, pinned and checksummed, into the user's cache.
+//! It is public only for this project's tests and tasks, and is no part of the API.
 
 mod component;
 mod control_plane;

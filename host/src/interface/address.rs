@@ -5,6 +5,8 @@ use std::{fmt, net::IpAddr, str::FromStr};
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
+use super::ParseError;
+
 const MAX_URL_BYTES: usize = 2048;
 
 /// A scheme, a host and a port. The host may be `*`, or start with `*.` for any of its subdomains.
@@ -17,6 +19,20 @@ pub struct Origin {
 }
 
 impl Origin {
+    fn parse(text: &str) -> Result<Self, String> {
+        let url = parse_url(text)?;
+        let origin = Self::pattern_of(&url)?;
+        if url.path() != "/" {
+            return Err(format!("an origin has no path; write {origin}"));
+        }
+        match &origin.host {
+            Host::Domain(name) if name != "*" && name.strip_prefix("*.").unwrap_or(name).contains('*') => {
+                Err("`*` may only be the first label, as in https://*.example.com".to_owned())
+            }
+            _ => Ok(origin),
+        }
+    }
+
     /// Where a request for `url` goes.
     pub(crate) fn of(url: &Url) -> Result<Self, String> {
         let origin = Self::pattern_of(url)?;
@@ -59,20 +75,10 @@ impl Origin {
 }
 
 impl FromStr for Origin {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let url = parse_url(text)?;
-        let origin = Self::pattern_of(&url)?;
-        if url.path() != "/" {
-            return Err(format!("an origin has no path; write {origin}"));
-        }
-        match &origin.host {
-            Host::Domain(name) if name != "*" && name.strip_prefix("*.").unwrap_or(name).contains('*') => {
-                Err("`*` may only be the first label, as in https://*.example.com".to_owned())
-            }
-            _ => Ok(origin),
-        }
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text).map_err(ParseError)
     }
 }
 
@@ -108,16 +114,7 @@ pub struct ChartRepo {
 }
 
 impl ChartRepo {
-    /// Whether `other` is this repository or lies below it.
-    pub(crate) fn includes(&self, other: &Self) -> bool {
-        self.is_oci == other.is_oci && self.origin == other.origin && other.path.starts_with(&self.path)
-    }
-}
-
-impl FromStr for ChartRepo {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, String> {
         let registry = text.strip_prefix("oci://");
         let mut url = parse_url(&registry.map_or_else(|| text.to_owned(), |rest| format!("https://{rest}")))?;
         // Docker Hub's name is not its registry's.
@@ -140,6 +137,19 @@ impl FromStr for ChartRepo {
             origin: Origin::of(&url)?,
             path: format!("{}/", url.path().trim_end_matches('/')),
         })
+    }
+
+    /// Whether `other` is this repository or lies below it.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.is_oci == other.is_oci && self.origin == other.origin && other.path.starts_with(&self.path)
+    }
+}
+
+impl FromStr for ChartRepo {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text).map_err(ParseError)
     }
 }
 
@@ -199,7 +209,7 @@ mod tests {
             "https://a*.example",
             "https://a.*",
         ] {
-            assert!(!bad.parse::<Origin>().unwrap_err().contains("hunter2"), "{bad}");
+            assert!(!bad.parse::<Origin>().unwrap_err().0.contains("hunter2"), "{bad}");
         }
     }
 

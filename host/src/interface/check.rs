@@ -39,7 +39,7 @@ impl Manifest {
     }
 
     /// Every watch of every controller.
-    pub fn watches(&self) -> impl Iterator<Item = &Watch> {
+    pub(crate) fn watches(&self) -> impl Iterator<Item = &Watch> {
         self.controllers.iter().flat_map(Controller::all_watches)
     }
 
@@ -71,7 +71,7 @@ impl Manifest {
             Kind::new(&finalizer.api_version, &finalizer.kind).check().map_err(|problem| anyhow!(problem))
         })?;
         each("metrics", &self.metrics, check_metric)?;
-        if let Some(listen) = self.capabilities.listen {
+        if let Some(listen) = &self.capabilities.listen {
             listen.ports.check().map_err(|problem| anyhow!("capabilities.listen: {problem}"))?;
         }
         self.limits.check().context("limits")

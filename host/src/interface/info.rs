@@ -13,6 +13,7 @@ const MAX_PATTERN_BYTES: usize = 256 << 10;
 /// What a plugin is.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Info {
     /// The author's name for it.
     pub name: String,
@@ -58,12 +59,12 @@ impl Info {
     }
 
     /// The names of the CRDs that the plugin brings.
-    pub fn crd_names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn crd_names(&self) -> impl Iterator<Item = &str> {
         self.crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str())
     }
 
     /// The top-level keys that the config schema lists.
-    pub fn config_keys(&self) -> Vec<&str> {
+    pub(crate) fn config_keys(&self) -> Vec<&str> {
         let properties = self.config_schema.as_ref().and_then(|schema| schema["properties"].as_object());
         properties.into_iter().flatten().map(|(key, _)| key.as_str()).collect()
     }

@@ -5,9 +5,12 @@ use std::{fmt, str::FromStr, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ParseError;
+
 /// What a plugin may consume.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Limits {
     /// All the memories and tables of one call.
     pub memory: Size,
@@ -39,13 +42,15 @@ const SIZE_UNITS: [(&str, u64); 7] =
     [("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10), ("", 1), ("G", 1_000_000_000), ("M", 1_000_000), ("k", 1_000)];
 
 impl FromStr for Size {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let factor = SIZE_UNITS.iter().find(|(name, _)| *name == unit).map(|(_, factor)| *factor);
         let bytes = factor.zip(number.parse::<u64>().ok()).and_then(|(factor, number)| number.checked_mul(factor));
-        bytes.map(Self).ok_or_else(|| format!("{text:?} is not a size; write a whole number and a unit, such as 64Mi"))
+        bytes
+            .map(Self)
+            .ok_or_else(|| ParseError(format!("{text:?} is not a size; write a whole number and a unit, such as 64Mi")))
     }
 }
 
@@ -63,11 +68,17 @@ impl fmt::Display for Size {
 pub struct Span(pub Duration);
 
 impl FromStr for Span {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
-        duration.map(Self).ok_or_else(|| format!("{text:?} is not a duration; write one such as 500ms, 10s or 1h30m"))
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        // jiff reads far more, all of which a plugin could then depend on for ever.
+        let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.').filter(|unit| !unit.is_empty());
+        let is_plain = units.all(|unit| matches!(unit, "ns" | "us" | "µs" | "ms" | "s" | "m" | "h"));
+        let signed = text.parse::<jiff::SignedDuration>().ok().filter(|_| is_plain);
+        let duration = signed.and_then(|signed| signed.try_into().ok());
+        duration
+            .map(Self)
+            .ok_or_else(|| ParseError(format!("{text:?} is not a duration; write one such as 500ms, 10s or 1h30m")))
     }
 }
 
@@ -101,7 +112,9 @@ mod tests {
         assert_eq!("1h30m".parse(), Ok(Span(Duration::from_secs(5400))));
         assert_eq!("1.5s".parse(), Ok(Span(Duration::from_millis(1500))));
         assert_eq!(Span(Duration::from_millis(61_500)).to_string(), "1m1s500ms");
-        for bad in ["", "10", "-1s", "soon"] {
+        let odd = Span(Duration::from_nanos(1_002_003_004));
+        assert_eq!(odd.to_string().parse(), Ok(odd));
+        for bad in ["", "10", "-1s", "soon", "PT10S", "10 seconds", "1h, 30m", "01:30:00"] {
             assert!(bad.parse::<Span>().is_err(), "{bad}");
         }
     }

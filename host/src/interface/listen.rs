@@ -5,11 +5,12 @@ use std::{fmt, net::SocketAddr, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{ParseError, is_default};
 
 /// A request to open listeners.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Listen {
     /// The ports that it may open. The operator must grant at least one of them.
     pub ports: PortRange,
@@ -21,6 +22,7 @@ pub struct Listen {
 /// TCP ports, with both ends included.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct PortRange {
     /// The lowest.
     #[schemars(range(min = 1))]
@@ -49,12 +51,12 @@ impl PortRange {
 }
 
 impl FromStr for PortRange {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let (min, max) = text.split_once('-').unwrap_or((text, text));
-        let port = |text: &str| text.parse().map_err(|_| format!("{text:?} is not a port; use 1 to 65535"));
-        Self { min: port(min)?, max: port(max)? }.check()
+        let port = |text: &str| text.parse().map_err(|_| ParseError(format!("{text:?} is not a port; use 1 to 65535")));
+        Self { min: port(min)?, max: port(max)? }.check().map_err(ParseError)
     }
 }
 

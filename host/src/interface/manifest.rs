@@ -8,18 +8,19 @@ use super::{ChartRepo, Limits, Listen, Origin, Rule, Span, Watch, is_default};
 /// What a plugin watches and what it may do, for one config.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Manifest {
     /// The version of this format: 1.
     #[schemars(range(min = 1, max = 1))]
-    pub manifest_version: u32,
+    pub(crate) manifest_version: u32,
     /// The plugin's controllers, each with a queue of its own.
-    pub controllers: Vec<Controller>,
+    pub(crate) controllers: Vec<Controller>,
     /// Everything the plugin may do in a cluster. Each watch needs `list` and `watch`.
     #[serde(default)]
     pub rules: Vec<Rule>,
     /// The finalizers that the plugin adds, so that an operator can find them after removing it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub finalizers: Vec<Finalizer>,
+    pub(crate) finalizers: Vec<Finalizer>,
     /// What the plugin needs beyond the home cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub capabilities: Capabilities,
@@ -28,19 +29,19 @@ pub struct Manifest {
     pub limits: Limits,
     /// The metrics that `measure` may update.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub metrics: Vec<Metric>,
+    pub(crate) metrics: Vec<Metric>,
     /// Whether to call `start`, which briefly holds all other calls. Default: if it is exported.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub start: Option<bool>,
+    pub(crate) start: Option<bool>,
     /// Lets `reconcile` and `route` run in an instance that earlier calls of this revision used.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub reuse_instances: bool,
+    pub(crate) reuse_instances: bool,
 }
 
 /// One reconcile loop.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Controller {
+pub(crate) struct Controller {
     /// Names it in `reconcile`, logs and metrics: lower-case letters, digits, `-`, `_` and `.`.
     pub name: String,
     /// The objects that its keys name.
@@ -71,7 +72,7 @@ impl Controller {
 /// A finalizer, and the objects that may carry it.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Finalizer {
+pub(crate) struct Finalizer {
     /// As it appears in `metadata.finalizers`.
     pub name: String,
     /// A name from `capabilities.clusters`. Default: the home cluster.
@@ -86,6 +87,7 @@ pub struct Finalizer {
 /// Requests that take effect only with the operator's grant.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Capabilities {
     /// The names of other clusters, each of which the operator binds to a kubeconfig.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -107,7 +109,7 @@ pub struct Capabilities {
 /// A metric, served as `kubegraft_plugin_<name>` with the label `plugin` added.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Metric {
+pub(crate) struct Metric {
     /// Lower-case letters, digits and `_`. A counter is served with `_total` added.
     pub name: String,
     /// What `measure` does with a value.
@@ -126,7 +128,7 @@ pub struct Metric {
 /// The type of a metric.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum MetricKind {
+pub(crate) enum MetricKind {
     /// Values add up, and must not be negative.
     Counter,
     /// The last value stands.

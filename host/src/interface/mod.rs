@@ -10,6 +10,7 @@ mod limits;
 mod listen;
 mod manifest;
 mod options;
+mod parse_error;
 mod rule;
 mod schema_cost;
 mod watch;
@@ -20,14 +21,14 @@ pub use info::Info;
 pub use limits::{Limits, Size, Span};
 pub(crate) use listen::{Connection, ListenerOptions, Tls};
 pub use listen::{Listen, PortRange};
-pub use manifest::{Capabilities, Controller, Finalizer, Manifest, Metric, MetricKind};
+pub use manifest::{Capabilities, Manifest};
+pub(crate) use manifest::{Controller, Finalizer, Metric, MetricKind};
 pub(crate) use options::{ConnectOptions, Options};
+pub use parse_error::ParseError;
 pub(crate) use rule::Access;
 pub use rule::{Rule, Verb};
-pub use watch::{Filter, Mapping, Watch};
+pub(crate) use watch::{Filter, Mapping, Watch};
 
-pub use crate::model::{FieldSelector, LabelSelector};
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

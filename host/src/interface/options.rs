@@ -33,7 +33,8 @@ pub(crate) struct Options {
     /// create, update: the kind that has the subresource, when the body is of another, as a Scale,
     /// an Eviction or a TokenRequest is. The body's metadata names the object.
     pub parent: Option<Parent>,
-    /// create, update, patch: who owns the written fields. Default: the plugin's name.
+    /// create, update, patch: who owns the written fields. Default: the name that the plugin
+    /// runs under, which is its Plugin object's, or its file's.
     pub field_manager: Option<String>,
     /// create, update, patch: what to do about unknown and repeated fields.
     pub field_validation: Option<FieldValidation>,

@@ -10,6 +10,7 @@ use super::is_default;
 /// An RBAC rule, with the cluster and namespace that it applies in. `*` matches anything.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Rule {
     /// A name from `capabilities.clusters`. Default: the home cluster.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -38,6 +39,7 @@ pub struct Rule {
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "Kubernetes defines these")]
+#[non_exhaustive]
 pub enum Verb {
     Get,
     List,

@@ -9,7 +9,7 @@ use crate::model::{FieldSelector, Kind, LabelSelector};
 /// Objects to keep in the cache, and which keys their changes wake.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Watch {
+pub(crate) struct Watch {
     /// A name from `capabilities.clusters`. Default: the home cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cluster: Option<String>,
@@ -56,7 +56,7 @@ impl Watch {
 /// How an event becomes keys. An update maps both the old and the new object.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(tag = "type", deny_unknown_fields, rename_all = "camelCase")]
-pub enum Mapping {
+pub(crate) enum Mapping {
     /// No key, apart from tracked reads.
     None {},
     /// The object's own namespace and name.
@@ -91,7 +91,7 @@ pub enum Mapping {
 /// A test of an event. Those on the object look at the new one, or at the last one after a delete.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(tag = "type", deny_unknown_fields, rename_all = "camelCase")]
-pub enum Filter {
+pub(crate) enum Filter {
     /// Drops updates that leave `metadata.generation` as it was.
     GenerationChanged {},
     /// Drops updates that leave the labels as they were.

@@ -21,19 +21,19 @@ pub(crate) struct Chance {
     pub began: Timestamp,
     /// In nanoseconds since `began`. Both clocks read from it, and add to it once they are past its end.
     tape: Arc<Mutex<Vec<u64>>>,
-    head: Arc<Mutex<Head>>,
+    cursor: Arc<Mutex<Cursor>>,
     /// Whether the time of day stays at `began`.
     is_frozen: bool,
 }
 
 /// How far a call has read the tape.
-struct Head {
+struct Cursor {
     played: usize,
     last: u64,
     last_read: Instant,
 }
 
-impl Default for Head {
+impl Default for Cursor {
     fn default() -> Self {
         Self { played: 0, last: 0, last_read: Instant::now() }
     }
@@ -53,7 +53,7 @@ impl Chance {
     }
 
     pub(super) fn recorded(seed: [u8; 32], began: Timestamp, readings: Vec<u64>) -> Self {
-        Self { seed, began, tape: Arc::new(Mutex::new(readings)), head: Arc::default(), is_frozen: false }
+        Self { seed, began, tape: Arc::new(Mutex::new(readings)), cursor: Arc::default(), is_frozen: false }
     }
 
     /// The same time of day, with random values and a tape of the key's own.
@@ -64,7 +64,7 @@ impl Chance {
 
     /// Gives, from the start, all that this one and the others rewound from it have given.
     pub fn rewound(&self) -> Self {
-        Self { head: Arc::default(), ..self.clone() }
+        Self { cursor: Arc::default(), ..self.clone() }
     }
 
     pub(super) fn readings(&self) -> Vec<u64> {
@@ -73,15 +73,15 @@ impl Chance {
 
     /// In nanoseconds. It never goes back.
     pub fn elapsed(&self) -> u64 {
-        let (head, tape, now) = (&mut *self.head.lock(), &mut *self.tape.lock(), Instant::now());
-        let passed = (now - std::mem::replace(&mut head.last_read, now)).as_nanos() as u64;
-        let played = tape.get(head.played).copied();
-        head.last = played.unwrap_or(head.last.saturating_add(passed)).max(head.last);
+        let (cursor, tape, now) = (&mut *self.cursor.lock(), &mut *self.tape.lock(), Instant::now());
+        let passed = (now - std::mem::replace(&mut cursor.last_read, now)).as_nanos() as u64;
+        let played = tape.get(cursor.played).copied();
+        cursor.last = played.unwrap_or(cursor.last.saturating_add(passed)).max(cursor.last);
         if played.is_none() && tape.len() < MAX_READINGS {
-            tape.push(head.last);
+            tape.push(cursor.last);
         }
-        head.played += 1;
-        head.last
+        cursor.played += 1;
+        cursor.last
     }
 
     pub fn since_epoch(&self) -> Duration {

@@ -237,7 +237,7 @@ impl Ask {
             | ClearState { prefix: text } => short(text),
             Connect { kubeconfig, options } => (*kubeconfig, *options) = Default::default(),
             Create { object, options, .. } | Update { object, options, .. } => {
-                *object = super::summary::Head::of(object).to_blob(MAX_NAME_BYTES);
+                *object = super::summary::names_only(object, MAX_NAME_BYTES);
                 drop_long(options);
             }
             Discover { kind, .. } => short_kind(kind),
@@ -285,7 +285,6 @@ impl Answer {
     /// Whether the other side was down or overloaded.
     pub(super) fn is_outage(&self) -> bool {
         match self {
-            Self::Error(Error { reason, .. }) if reason == "NotLeader" => true,
             // The API server's answer to an apply with a field that the schema lacks.
             Self::Error(Error { code: 500, message, .. }) if message.contains("failed to create typed") => false,
             Self::Error(Error { code, .. }) => matches!(code, 0 | 401 | 429 | 500..),

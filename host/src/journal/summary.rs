@@ -6,43 +6,21 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Ask, Blob, Ending, Place, Step};
-use crate::model::{Key, Kind, clip};
+use crate::model::{Head, Key, Kind, Names, clip};
 
-/// The parts of an object that say which it is.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Head {
-    api_version: String,
-    kind: String,
-    metadata: Names,
+/// Of anything, however malformed.
+fn kind_and_key(object: &[u8]) -> (Kind, Key) {
+    let head: Head = serde_json::from_slice(object).unwrap_or_default();
+    let Names { namespace, name, generate_name, .. } = &head.metadata;
+    let generated = || format!("{}*", generate_name.as_deref().unwrap_or_default());
+    (head.kind(), Key::new(namespace.as_deref(), &name.clone().unwrap_or_else(generated)))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Names {
-    namespace: Option<String>,
-    name: Option<String>,
-    generate_name: Option<String>,
-}
-
-impl Head {
-    pub fn of(object: &[u8]) -> Self {
-        serde_json::from_slice(object).unwrap_or_default()
-    }
-
-    fn key(&self) -> Key {
-        let Names { namespace, name, generate_name } = &self.metadata;
-        let generated = || format!("{}*", generate_name.as_deref().unwrap_or_default());
-        Key::new(namespace.as_deref(), &name.clone().unwrap_or_else(generated))
-    }
-
-    /// With at most `limit` bytes of each part.
-    pub fn to_blob(&self, limit: usize) -> Blob {
-        let Key { namespace, name } = self.key();
-        let metadata = json!({"namespace": namespace.map(|it| clip(&it, limit)), "name": clip(&name, limit)});
-        let (api_version, kind) = (clip(&self.api_version, limit), clip(&self.kind, limit));
-        (&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})).into()
-    }
+/// Only what names an object, with at most `limit` bytes of each part.
+pub(super) fn names_only(object: &[u8], limit: usize) -> Blob {
+    let (Kind { api_version, kind }, Key { namespace, name }) = kind_and_key(object);
+    let metadata = json!({"namespace": namespace.map(|it| clip(&it, limit)), "name": clip(&name, limit)});
+    (&json!({"apiVersion": clip(&api_version, limit), "kind": clip(&kind, limit), "metadata": metadata})).into()
 }
 
 #[derive(Default, Deserialize)]
@@ -80,10 +58,7 @@ impl Ask {
     /// The object that a call to `kube` names.
     pub fn target(&self) -> Option<(Kind, Key)> {
         match self {
-            Self::Create { object, .. } | Self::Update { object, .. } => {
-                let head = Head::of(object);
-                Some((Kind::new(&head.api_version, &head.kind), head.key()))
-            }
+            Self::Create { object, .. } | Self::Update { object, .. } => Some(kind_and_key(object)),
             Self::Get { kind, key, .. } | Self::Patch { kind, key, .. } | Self::Delete { kind, key, .. } => {
                 Some((kind.clone(), key.clone()))
             }

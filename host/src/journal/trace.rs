@@ -8,19 +8,23 @@ use serde::{Deserialize, Serialize};
 use super::{Blob, Chance, Ending, Journal, Record, Redactor, Script, Step};
 use crate::{
     interface::{Limits, Size, document},
-    model::Key,
+    model::{Key, clip},
     telemetry::PluginLog,
 };
 
 pub(crate) const MAX_TRACE: Size = Size(256 << 20);
 const FORMAT: &str = "kubegraft-trace";
 const VERSION: u64 = 1;
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Trace {
     format: String,
     version: u64,
+    /// The version of kubegraft.
+    #[serde(default)]
+    written_by: String,
     pub subject: Subject,
     pub began: String,
     /// Whether secrets have been replaced by marks.
@@ -55,6 +59,7 @@ impl Trace {
         Ok(Self {
             format: FORMAT.to_owned(),
             version: VERSION,
+            written_by: RELEASE.to_owned(),
             subject,
             began: chance.began.to_string(),
             is_redacted: false,
@@ -83,9 +88,11 @@ impl Trace {
 
     pub fn parse(json: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Label {
             format: String,
             version: u64,
+            written_by: Option<String>,
         }
 
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
@@ -106,7 +113,14 @@ impl Trace {
         // A wrong value is quoted, and may be a secret.
         let trace: Self = document::from_json(json).map_err(|error| {
             let problem = error.to_string();
-            anyhow!("it is damaged: {}; record it again", problem.split('"').next().unwrap_or_default().trim_end())
+            let problem = problem.split('"').next().unwrap_or_default().trim_end();
+            match label.written_by.filter(|release| release != RELEASE) {
+                Some(release) => anyhow!(
+                    "it is damaged, or needs kubegraft {}, which wrote it: {problem}; use that, or record it again",
+                    clip(&release, 32)
+                ),
+                None => anyhow!("it is damaged: {problem}; record it again"),
+            }
         })?;
         trace.chance().and(trace.subject.limits.check()).context("it is damaged; record it again")?;
         Ok(trace)
@@ -168,6 +182,7 @@ mod tests {
             (r#"{"traceEvents": []}"#.to_owned(), "not a kubegraft trace"),
             (good.replace(r#""version": 1"#, r#""version": 2"#), "version 2 of the format"),
             (good.replace(r#""create""#, r#""crate""#), "did you mean `create`?"),
+            (good.replace(r#""create""#, r#""new""#).replace(RELEASE, "99.0.0"), "needs kubegraft 99.0.0"),
             (good.replace("64Mi", "900Gi"), "damaged"),
             (good.replace(r#""seed": ""#, r#""seed": "x"#), "damaged"),
         ] {

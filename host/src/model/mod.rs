@@ -1,16 +1,26 @@
 //! The vocabulary that every other part shares: objects, their names, and ways to select them.
 
+mod digest;
+mod event;
+mod head;
 mod key;
 mod object;
+mod outline;
+mod plural;
 mod query;
 mod selector;
 mod text;
 mod yaml;
 
+pub(crate) use digest::{digest_of, is_digest};
+pub(crate) use event::Event;
+pub(crate) use head::{Head, Names};
 pub(crate) use key::{Key, Kind, check_segment};
-pub(crate) use object::{Event, Object};
+pub(crate) use object::Object;
+pub(crate) use outline::Outline;
+pub(crate) use plural::usual_plural;
 pub(crate) use query::Query;
-pub use selector::{FieldSelector, LabelSelector};
+pub(crate) use selector::{FieldSelector, LabelSelector};
 pub(crate) use text::clip;
 pub(crate) use yaml::safe_as_yaml;
 
@@ -42,9 +52,9 @@ macro_rules! serialized_as_text {
         }
 
         impl TryFrom<String> for $type {
-            type Error = String;
+            type Error = <Self as std::str::FromStr>::Err;
 
-            fn try_from(text: String) -> Result<Self, String> {
+            fn try_from(text: String) -> Result<Self, Self::Error> {
                 text.parse()
             }
         }

@@ -1,11 +1,14 @@
 //! An object as the host holds it: JSON bytes, and the few facts that it routes by.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Key, Kind, fingerprint};
+use super::{
+    Key, Kind, fingerprint,
+    outline::{Malformed, Members, Outline, Text},
+};
 
 /// One version of one object.
 pub(crate) struct Object {
@@ -44,26 +47,30 @@ impl Owner {
     }
 }
 
-/// Says where JSON is wrong without quoting it, as it may be a Secret.
-#[derive(Debug, thiserror::Error)]
-#[error("{0} is malformed")]
-pub(crate) struct Malformed(&'static str);
-
 impl Object {
+    pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, Malformed> {
+        Self::from_outline(kind, &serde_json::from_slice(json).map_err(|_| Malformed("the object"))?)
+    }
+
     /// Keeps everything but `managedFields` byte for byte, so depth and number size don't matter.
     /// `apiVersion` and `kind` are set from `kind`, because list items lack them and metadata-only
     /// replies give others.
-    pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, Malformed> {
-        let top: Members = serde_json::from_slice(json).map_err(|_| Malformed("the object"))?;
-        let metadata = top.get::<Members>("metadata")?.ok_or(Malformed("metadata"))?;
+    pub fn from_outline(kind: &Kind, outline: &Outline) -> Result<Self, Malformed> {
+        let (top, metadata) = (&outline.members, outline.metadata()?);
+        let kept_metadata = || metadata.iter().filter(|(name, _)| *name != "managedFields");
+        let rest = || top.iter().filter(|(name, _)| !matches!(*name, "apiVersion" | "kind"));
+        let head = [r#"{"apiVersion":""#, &kind.api_version, r#"","kind":""#, &kind.kind, r#"","metadata":{"#];
 
-        let mut out = Vec::with_capacity(json.len() + 64);
+        // Room that is cut off afterwards would be left as a gap beside every object in the cache.
+        let members =
+            kept_metadata().chain(rest()).map(|(name, value)| name.len() + value.get().len() + r#""":,"#.len());
+        let mut out = Vec::with_capacity(head.map(str::len).into_iter().chain(members).sum::<usize>() + "}}".len());
         // A checked kind needs no escaping.
-        for part in [r#"{"apiVersion":""#, &kind.api_version, r#"","kind":""#, &kind.kind, r#"","metadata":{"#] {
+        for part in head {
             out.extend_from_slice(part.as_bytes());
         }
         let mut annotations = 0..0;
-        for (name, value) in metadata.0.iter().filter(|(name, _)| name != "managedFields") {
+        for (name, value) in kept_metadata() {
             push_member(&mut out, name, value);
             if name == "annotations" {
                 annotations = out.len() - value.get().len()..out.len();
@@ -71,7 +78,7 @@ impl Object {
         }
         out.push(b'}');
         let metadata_end = out.len();
-        for (name, value) in top.0.iter().filter(|(name, _)| !matches!(&**name, "apiVersion" | "kind" | "metadata")) {
+        for (name, value) in rest() {
             push_member(&mut out, name, value);
         }
         out.push(b'}');
@@ -80,7 +87,7 @@ impl Object {
         let is_namespace = kind.api_version == "v1" && kind.kind == "Namespace";
         let is_finalized = || {
             let spec = if is_namespace { top.get::<Members>("spec")? } else { None };
-            Ok::<_, Malformed>(metadata.has_finalizers()? || spec.map_or(Ok(false), |spec| spec.has_finalizers())?)
+            Ok::<_, Malformed>(has_finalizers(metadata)? || spec.as_ref().map_or(Ok(false), has_finalizers)?)
         };
         Ok(Self {
             key: Key::new(Some(&text("namespace")?), &text("name")?),
@@ -114,7 +121,7 @@ impl Object {
 
     pub fn has_annotation(&self, key: &str) -> bool {
         serde_json::from_slice::<Members>(self.annotations_json())
-            .is_ok_and(|annotations| annotations.0.iter().any(|(name, _)| name == key))
+            .is_ok_and(|annotations| annotations.iter().any(|(name, _)| name == key))
     }
 
     /// The API server writes keys in order, so equal annotations are equal bytes.
@@ -146,6 +153,10 @@ impl fmt::Debug for Object {
     }
 }
 
+fn has_finalizers(members: &Members) -> Result<bool, Malformed> {
+    Ok(members.get::<Vec<serde::de::IgnoredAny>>("finalizers")?.is_some_and(|all| !all.is_empty()))
+}
+
 fn push_member(out: &mut Vec<u8>, name: &str, value: &RawValue) {
     if out.last() != Some(&b'{') {
         out.push(b',');
@@ -155,105 +166,12 @@ fn push_member(out: &mut Vec<u8>, name: &str, value: &RawValue) {
     out.extend_from_slice(value.get().as_bytes());
 }
 
-/// A string that is borrowed unless it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// A JSON object whose values are left unparsed.
-struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
-
-impl<'a> Members<'a> {
-    fn has_finalizers(&self) -> Result<bool, Malformed> {
-        Ok(self.get::<Vec<de::IgnoredAny>>("finalizers")?.is_some_and(|all| !all.is_empty()))
-    }
-
-    fn get<T: Deserialize<'a>>(&self, name: &'static str) -> Result<Option<T>, Malformed> {
-        let value = self.0.iter().find(|(candidate, _)| candidate == name);
-        value.map_or(Ok(None), |(_, value)| serde_json::from_str(value.get()).map_err(|_| Malformed(name)))
-    }
-}
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Members<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut members = Vec::with_capacity(8);
-                while let Some((Text(name), value)) = map.next_entry()? {
-                    members.push((name, value));
-                }
-                Ok(Members(members))
-            }
-        }
-
-        deserializer.deserialize_map(Visitor)
-    }
-}
-
-/// Something that happened to an object.
-#[derive(Clone, Debug)]
-pub(crate) enum Event {
-    /// It was there when the subscriber first looked.
-    Listed(Arc<Object>),
-    Added(Arc<Object>),
-    Changed {
-        old: Arc<Object>,
-        new: Arc<Object>,
-    },
-    Deleted(Arc<Object>),
-}
-
-impl Event {
-    pub fn before(&self) -> Option<&Arc<Object>> {
-        match self {
-            Self::Changed { old, .. } | Self::Deleted(old) => Some(old),
-            Self::Listed(_) | Self::Added(_) => None,
-        }
-    }
-
-    pub fn after(&self) -> Option<&Arc<Object>> {
-        match self {
-            Self::Listed(new) | Self::Added(new) | Self::Changed { new, .. } => Some(new),
-            Self::Deleted(_) => None,
-        }
-    }
-
-    /// The object as last seen.
-    pub fn latest(&self) -> &Arc<Object> {
-        match self {
-            Self::Listed(object) | Self::Added(object) | Self::Changed { new: object, .. } | Self::Deleted(object) => {
-                object
-            }
-        }
-    }
-
-    /// The object before and after, as far as each exists.
-    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.before().into_iter().chain(self.after())
-    }
-
-    /// Matches [`Object::change_id`] or [`Object::removal_id`] of the write behind this event.
-    pub fn change_id(&self) -> u64 {
-        match self {
-            Self::Deleted(object) => Object::removal_id(&object.uid),
-            _ => self.latest().change_id(),
-        }
-    }
-}
-
 #[cfg(test)]
 impl Object {
     /// A ConfigMap with this metadata.
-    pub fn with_metadata(metadata: serde_json::Value) -> Arc<Self> {
+    pub fn with_metadata(metadata: serde_json::Value) -> std::sync::Arc<Self> {
         let json = serde_json::json!({"metadata": metadata}).to_string();
-        Arc::new(Self::parse(&Kind::new("v1", "ConfigMap"), json.as_bytes()).unwrap())
+        Self::parse(&Kind::new("v1", "ConfigMap"), json.as_bytes()).unwrap().into()
     }
 }
 

@@ -11,7 +11,7 @@ const MAX_SELECTOR_BYTES: usize = 16 << 10;
 /// Requirements on labels, all of which must hold. Equivalent spellings compare equal.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct LabelSelector(BTreeSet<(String, Test)>);
+pub(crate) struct LabelSelector(BTreeSet<(String, Test)>);
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 enum Test {
@@ -139,7 +139,7 @@ impl fmt::Display for LabelSelector {
 /// offers and what they mean, so the host evaluates just the name and the namespace.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct FieldSelector(BTreeSet<FieldTerm>);
+pub(crate) struct FieldSelector(BTreeSet<FieldTerm>);
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 struct FieldTerm {

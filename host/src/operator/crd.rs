@@ -13,6 +13,7 @@ use crate::{
 /// Of Plugin, and then of Inquiry.
 pub(crate) const CRDS: &str = include_str!("crd.yaml");
 pub(super) const API_VERSION: &str = "kubegraft.io/v1alpha1";
+pub(super) const APPLY_THE_CRD: &str = "run `kubegraft crd | kubectl apply --server-side -f -`";
 
 static PARSED: LazyLock<Value> =
     LazyLock::new(|| document::from_yaml(CRDS.as_bytes()).expect("the CRD is YAML").remove(0));

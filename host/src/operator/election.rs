@@ -92,10 +92,10 @@ impl Election {
             self.fence.open_until(renewed_at + self.timing.renew_deadline);
             tracing::info!(lease = self.name, identity, "leading");
             self.term.send_replace(Some(term));
-            let reason = self.hold(identity, &mut seen, renewed_at).await;
+            let error = self.hold(identity, &mut seen, renewed_at).await;
             self.fence.close();
             self.term.send_replace(None);
-            tracing::warn!(reason, "lost the lease");
+            tracing::warn!(error, "lost the lease");
             // The calls of this term must be gone before the fence opens for the next.
             sleep(self.timing.retry_period).await;
         }

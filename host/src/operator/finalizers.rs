@@ -4,12 +4,11 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{manifests::usual_plural, spec::is_default};
 use crate::{
     api::Resource,
     capabilities::Confinement,
-    interface::{Finalizer, Manifest, Verb},
-    model::{Kind, clip},
+    interface::{Finalizer, Manifest, Verb, is_default},
+    model::{Kind, clip, usual_plural},
     plugin::Candidate,
 };
 

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{serve::Site, spec::KeyRef};
-use crate::{cache::Subscription, input::read_at_most, interface::document, model::Kind, sandbox::MAX_MODULE};
+use super::{site::Site, spec::KeyRef};
+use crate::{cache::Subscription, file::read_at_most, interface::document, model::Kind, sandbox::MAX_MODULE};
 
 /// One Plugin's view of the Secrets, ConfigMaps and files beside it.
 pub(super) struct Inputs {

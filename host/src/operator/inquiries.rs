@@ -20,8 +20,8 @@ use tokio::{
 };
 
 use super::{
-    crd::API_VERSION,
-    serve::{APPLY_THE_CRD, Site},
+    crd::{API_VERSION, APPLY_THE_CRD},
+    site::Site,
 };
 use crate::{
     api::{Client, Error, PatchType, Request},

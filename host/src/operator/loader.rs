@@ -10,7 +10,7 @@ use tokio::time::error::Elapsed;
 use super::{
     inputs::Inputs,
     modules::Modules,
-    serve::Site,
+    site::Site,
     spec::{ChartEntry, ClusterEntry, ListenEntry, Mode, NetworkEntry, Spec},
 };
 use crate::{

@@ -16,10 +16,11 @@ use tracing::Instrument;
 
 use super::{
     inputs::Inputs,
-    serve::Site,
+    site::Site,
     spec::{KeyRef, OciSource, Source},
 };
 use crate::{
+    model::digest_of,
     pace::Backoff,
     plugin::{Cause, Setback},
     sandbox::{CompilerLost, MAX_MODULE, Module},
@@ -72,7 +73,8 @@ impl Modules {
         }
 
         let bytes = fetch(source, &signers, inputs).await?;
-        let found = format!("sha256:{}", hash(&bytes));
+        let hashed = spawn_blocking(|| (digest_of(&bytes), bytes)).await;
+        let (found, bytes) = hashed.map_err(|error| Setback::lasting(Cause::InvalidModule, error))?;
         if let Some(digest) = digest.filter(|digest| *digest != found) {
             let message = format_args!("its source no longer holds {digest}, and this replica's cache does not either");
             return Err(Setback::lasting(Cause::SourceUnavailable, message));

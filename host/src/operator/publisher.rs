@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     PluginObject, crd,
-    serve::Site,
+    site::Site,
     status::{ConditionType, Status},
 };
 use crate::{

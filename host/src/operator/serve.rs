@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -20,13 +19,19 @@ use tokio_util::{
 };
 use tracing::Instrument;
 
-use super::{ConditionType, Election, PluginObject, crd, election::Term, inquiries, publisher, supervisor::Supervisor};
+use super::{
+    ConditionType, Election, PluginObject,
+    crd::{self, APPLY_THE_CRD},
+    inquiries, publisher,
+    site::{Settings, Site},
+    supervisor::Supervisor,
+};
 use crate::{
     cache::{Health, Scope, Watch},
     disk::DiskCache,
     model::{Kind, LabelSelector, Object, Query},
     plugin::Host,
-    source::{Notifier, oci::PublicKey},
+    source::Notifier,
     telemetry::Readiness,
 };
 
@@ -36,36 +41,6 @@ const READY_WITHIN: Duration = Duration::from_secs(120);
 /// How often to look for a supervisor that has crashed, or a watch that is failing.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
 const FAREWELL_WITHIN: Duration = Duration::from_secs(2);
-
-/// What the command line says.
-pub(crate) struct Settings {
-    pub namespace: String,
-    pub selector: LabelSelector,
-    pub plugin_dir: Option<PathBuf>,
-    pub cache_dir: Option<PathBuf>,
-    pub helm: Option<PathBuf>,
-    /// If there are any, one must have signed each module that isn't a file.
-    pub required_signers: Vec<PublicKey>,
-    /// How long calls in flight have to finish.
-    pub grace: Duration,
-}
-
-/// What all supervisors share.
-pub(super) struct Site {
-    pub host: Host,
-    pub settings: Settings,
-    /// This replica's name.
-    pub identity: String,
-    /// The user that the host itself is.
-    pub username: String,
-    /// Of the namespace's Secrets and ConfigMaps, without their contents.
-    pub references: [Arc<Watch>; 2],
-    pub notifier: Notifier,
-    pub modules: Option<DiskCache>,
-    pub term: watch::Receiver<Term>,
-    pub starting: TaskTracker,
-    pub stop: CancellationToken,
-}
 
 pub(crate) struct Operator {
     site: Arc<Site>,
@@ -217,8 +192,6 @@ impl Operator {
     }
 }
 
-pub(super) const APPLY_THE_CRD: &str = "run `kubegraft crd | kubectl apply --server-side -f -`";
-
 fn problem_of(watch: &Watch) -> Option<String> {
     match &*watch.health().borrow() {
         Health::Failing(error) if error.is_not_served() => Some(format!("there is no Plugin CRD; {APPLY_THE_CRD}")),
@@ -228,8 +201,8 @@ fn problem_of(watch: &Watch) -> Option<String> {
 }
 
 fn say_once(reported: &mut Option<String>, problem: Option<String>, message: &str) {
-    if let Some(reason) = problem.as_ref().filter(|_| *reported != problem) {
-        tracing::warn!(reason, "{message}");
+    if let Some(error) = problem.as_ref().filter(|_| *reported != problem) {
+        tracing::warn!(error, "{message}");
     }
     *reported = problem;
 }

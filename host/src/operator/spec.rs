@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     capabilities::{ListenGrant, NetworkGrant},
-    interface::{ChartRepo, PortRange, Span},
+    interface::{ChartRepo, PortRange, Span, is_default},
     plugin::Recorded,
 };
 
@@ -41,7 +41,15 @@ pub(crate) struct Spec {
     #[serde(skip_serializing_if = "is_default")]
     pub rollout: RolloutSpec,
     #[serde(skip_serializing_if = "is_default")]
-    pub record: Option<Recorded>,
+    pub record: Recording,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) enum Recording {
+    #[default]
+    None,
+    Failures,
+    All,
 }
 
 /// In the order of how little a plugin can do.
@@ -152,10 +160,6 @@ pub(crate) struct ChartEntry {
     pub repo: String,
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 impl Spec {
     /// Whether it takes away something that `running` was given.
     pub fn revokes(&self, running: &Self) -> bool {
@@ -189,6 +193,16 @@ impl Spec {
         match (&self.namespaces, &other.namespaces) {
             (Some(own), Some(others)) => Some(own & others),
             (own, others) => own.clone().or_else(|| others.clone()),
+        }
+    }
+}
+
+impl Recording {
+    pub fn recorded(self) -> Option<Recorded> {
+        match self {
+            Self::None => None,
+            Self::Failures => Some(Recorded::Failures),
+            Self::All => Some(Recorded::All),
         }
     }
 }
@@ -240,7 +254,7 @@ impl NetworkEntry {
     pub fn parse(&self) -> Result<NetworkGrant> {
         let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
         let text = self.url.clone().unwrap_or_else(|| self.cidr.clone().unwrap_or_default() + &port);
-        text.parse().map_err(|problem: String| anyhow!(problem))
+        Ok(text.parse()?)
     }
 }
 
@@ -252,7 +266,7 @@ impl ListenEntry {
 
 impl ChartEntry {
     pub fn parse(&self) -> Result<ChartRepo> {
-        self.repo.parse().map_err(|problem: String| anyhow!(problem))
+        Ok(self.repo.parse()?)
     }
 }
 

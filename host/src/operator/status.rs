@@ -6,11 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{
-    FinalizerSite,
-    spec::{Spec, is_default},
-};
-use crate::{model::clip, plugin::DryRunSummary};
+use super::{FinalizerSite, spec::Spec};
+use crate::{interface::is_default, model::clip, plugin::DryRunSummary};
 
 pub(super) const MAX_MESSAGE_BYTES: usize = 2048;
 /// So that a manifest can't grow a status past what the API server stores.
@@ -181,6 +178,14 @@ mod tests {
     fn every_field_of_the_crd_is_read() {
         let status: Status = serde_json::from_value(crd::sample("status")).unwrap();
         assert_eq!(json!(status), crd::sample("status"));
+    }
+
+    /// A stored `rollout` is matched by it, so another hash would try a rolled-back revision again.
+    #[test]
+    fn the_config_hash_never_changes() {
+        let from = json!([{"key": "b", "secretKeyRef": {"name": "c", "key": "d"}}]);
+        let active: Active = serde_json::from_value(json!({"spec": {"config": {"a": 1}, "configFrom": from}})).unwrap();
+        assert_eq!(active.config_hash(), "05fd96d765b628ba");
     }
 
     #[test]

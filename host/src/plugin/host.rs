@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
-use super::{DEFAULT_HISTORY, Plugin, Records, Slot};
+use super::{
+    Slot,
+    history::{DEFAULT_HISTORY, Records},
+};
 use crate::{api::Client, cache::Cache, sandbox::Sandbox, telemetry::Metrics};
 
 /// Runs plugins against a home cluster. Clones share its watches and metrics.
@@ -35,17 +38,6 @@ impl Host {
         let (cache, metrics, slots): (_, Arc<Metrics>, _) = Default::default();
         metrics.observe::<Cache>(&cache);
         Self(Arc::new(Shared { home, sandbox, cache, metrics, records: Arc::new(records), slots }))
-    }
-
-    /// Adds a plugin, which does nothing until it is given a revision. The name appears in logs,
-    /// metrics and Events, and is the plugin's field manager.
-    pub fn plugin(&self, name: &str) -> Result<Plugin> {
-        check_plugin_name(name)?;
-        let mut slots = self.0.slots.lock();
-        ensure!(!slots.contains_key(name), "two plugins are named {name:?}; rename one");
-        let slot = Arc::new(Slot::new(name, self.sandbox().slots_per_plugin(), self.0.records.clone()));
-        slots.insert(name.to_owned(), Arc::downgrade(&slot));
-        Ok(Plugin::new(self.clone(), slot))
     }
 
     /// The home cluster.

@@ -1,42 +1,24 @@
 //! Runs plugins: joins their watches, queues and sandboxed calls, and swaps their revisions.
+//!
+//! A [`Revision`] comes in through `swap/` and takes the plugin's [`Slot`], perhaps on `trial/`.
+//! `work/` calls it, and leaves the `history/` that `diagnose/` reads.
 
-mod candidate;
-mod controller;
-mod demotion;
-mod dry_run;
-mod explain;
+mod diagnose;
 mod history;
 mod host;
-mod preview;
-mod records;
-mod replay;
-mod requests;
-mod review;
 mod revision;
-mod router;
-mod running;
-mod setback;
 mod slot;
 mod swap;
 mod trial;
-mod troubles;
-mod understudy;
-mod watches;
+mod work;
 
-pub(crate) use candidate::Candidate;
-pub(crate) use dry_run::DryRunSummary;
-pub(crate) use explain::{Explanation, Question};
-pub(crate) use history::Entry;
+pub(crate) use diagnose::{Comparison, Explanation, Preview, Question, replay};
+pub(crate) use history::{DEFAULT_HISTORY, Entry, Recorded, Records, TraceFolder};
 pub use host::Host;
 pub(crate) use host::check_plugin_name;
-pub(crate) use preview::{Comparison, Preview};
-pub(crate) use records::{DEFAULT_HISTORY, Recorded, Records, TraceFolder};
-pub(crate) use replay::replay;
 pub use revision::Revision;
-pub(crate) use running::{title_of, version_of};
-pub(crate) use setback::{Cause, Setback, Setbacks};
+pub(crate) use revision::{Cause, DryRunSummary, Setback, Setbacks};
 pub(crate) use slot::Slot;
 pub use swap::Plugin;
-pub(crate) use swap::{Held, Terms};
+pub(crate) use swap::{Candidate, Held, Terms};
 pub(crate) use trial::Trial;
-use troubles::Troubles;

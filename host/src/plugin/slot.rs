@@ -8,7 +8,11 @@ use std::sync::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{DryRunSummary, Recorded, Records, Trial, running::Wired, version_of};
+use super::{
+    history::{Recorded, Records},
+    revision::{DryRunSummary, Wired},
+    trial::Trial,
+};
 use crate::{
     journal::{Redactor, Step},
     model::Key,
@@ -98,7 +102,7 @@ impl Sampled for Slot {
         samples.add(Measure::Swaps, &[plugin], self.swaps.load(Ordering::Relaxed));
         samples.add(Measure::Rollbacks, &[plugin], self.rollbacks.load(Ordering::Relaxed));
         if let Some(Wired { module, .. }) = self.current.read().as_deref() {
-            samples.add(Measure::Revision, &[plugin, ("digest", module.digest()), ("version", &version_of(module))], 1);
+            samples.add(Measure::Revision, &[plugin, ("digest", module.digest()), ("version", &module.version())], 1);
         }
         if let Some(trial) = &*self.trial.read() {
             samples.add(Measure::RolloutPercent, &[plugin], trial.percent().into());

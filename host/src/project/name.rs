@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::model::usual_plural;
+
 /// The name of a kind's list, which ends in `List`, may have 63 characters.
 const MAX_LENGTH: usize = 59;
 
@@ -46,18 +48,9 @@ impl Name {
         self.0.split('-').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
     }
 
-    fn plural(&self) -> String {
-        let singular = self.0.replace('-', "");
-        match singular.strip_suffix('y') {
-            Some(stem) if !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
-            _ if ["s", "x", "z", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => singular + "es",
-            _ => singular + "s",
-        }
-    }
-
     /// Puts these names where a template has its own. What is put in is not looked at again.
     pub fn fill_in(&self, template: &str) -> String {
-        let names = [("starters", self.plural()), ("starter", self.0.clone()), ("Starter", self.kind())];
+        let names = [("starters", usual_plural(&self.kind())), ("starter", self.0.clone()), ("Starter", self.kind())];
         let (mut filled, mut rest) = (String::new(), template);
         let first = |text: &str| names.iter().filter_map(|pair| Some((text.find(pair.0)?, pair))).min_by_key(|it| it.0);
         while let Some((at, (theirs, ours))) = first(rest) {

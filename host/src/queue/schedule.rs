@@ -19,6 +19,9 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Dur
 const RUN_RATE: Rate = Rate { burst: 50, interval: Duration::from_millis(100) };
 /// A backlog gets one turn in this many, so that steady changes can't starve it.
 const BACKLOG_TURN: u64 = 10;
+/// While changes keep coming. A backlog that needs no write would otherwise take every core from them.
+const BACKLOG_RATE: Rate = Rate { burst: 10, interval: Duration::from_millis(1) };
+const PACED_FOR: Duration = Duration::from_secs(1);
 /// Past this, a change counts as someone else's, which costs at most an early retry.
 pub(crate) const MAX_CHANGES: usize = 256;
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -63,6 +66,8 @@ pub(super) struct Schedule<K> {
     /// The last arrival of the latest backlog, and how many of its keys are running.
     backlog_end: u64,
     backlog_running: usize,
+    /// Until when the backlog is held to its rate, and how much of that it has used.
+    pacing: Option<(Instant, Allowance)>,
     turns: u64,
     running: usize,
     metrics: QueueMetrics,
@@ -115,6 +120,7 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
             arrivals: 0,
             backlog_end: 0,
             backlog_running: 0,
+            pacing: None,
             turns: 0,
             running: 0,
             metrics,
@@ -207,6 +213,25 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
 
     /// The next key, or else when time alone may change that.
     pub fn pop(&mut self, now: Instant) -> Result<K, Option<Instant>> {
+        self.run_timers(now);
+        let key = self.choose(now)?;
+        let entry = self.entry(&key);
+        entry.allowance.spend(RUN_RATE, now);
+        let (priority, is_due) = (entry.priority, entry.is_due);
+        if let State::Ready { since, arrival } = entry.state {
+            self.metrics.waited.observe((now - since).as_secs_f64());
+            let is_backlog = arrival <= self.backlog_end || self.backlog_holds > 0;
+            self.backlog_running += usize::from(is_backlog);
+            self.entry(&key).is_backlog = is_backlog;
+        }
+        self.pace_after(priority, is_due, now);
+        self.set(&key, State::Running(None), priority);
+        self.turns += 1;
+        self.running += 1;
+        Ok(key)
+    }
+
+    fn run_timers(&mut self, now: Instant) {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
             match self.entries[&key] {
                 Entry { state: State::Resting(_), .. } => {
@@ -224,25 +249,30 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
                 }
             }
         }
+    }
 
+    fn choose(&self, now: Instant) -> Result<K, Option<Instant>> {
+        let next_timer = self.timers.first().map(|(due, _)| *due);
+        if self.running >= self.workers {
+            return Err(next_timer);
+        }
         let [low, high] = self.ready.each_ref().map(|keys| keys.values().next());
         let low = low.filter(|_| self.backlog_holds == 0);
+        let allowed_at = self.pacing.map(|(_, allowance)| allowance.next(BACKLOG_RATE, now));
+        let held_until = allowed_at.filter(|at| low.is_some() && *at > now);
+        let low = low.filter(|_| held_until.is_none());
         let (first, second) = if (self.turns + 1).is_multiple_of(BACKLOG_TURN) { (low, high) } else { (high, low) };
-        let next = first.or(second).filter(|_| self.running < self.workers);
-        let key = next.cloned().ok_or_else(|| self.timers.first().map(|(due, _)| *due))?;
-        let entry = self.entry(&key);
-        entry.allowance.spend(RUN_RATE, now);
-        let priority = entry.priority;
-        if let State::Ready { since, arrival } = entry.state {
-            self.metrics.waited.observe((now - since).as_secs_f64());
-            let is_backlog = arrival <= self.backlog_end || self.backlog_holds > 0;
-            self.backlog_running += usize::from(is_backlog);
-            self.entry(&key).is_backlog = is_backlog;
+        first.or(second).cloned().ok_or_else(|| next_timer.into_iter().chain(held_until).min())
+    }
+
+    fn pace_after(&mut self, turn: Priority, is_due: bool, now: Instant) {
+        self.pacing.take_if(|(until, _)| *until <= now);
+        match turn {
+            // A retry or a requeue is no change, and nobody waits for it.
+            Priority::High if is_due => {}
+            Priority::High => self.pacing.get_or_insert((now, Allowance(now))).0 = now + PACED_FOR,
+            Priority::Low => self.pacing.iter_mut().for_each(|(_, allowance)| allowance.spend(BACKLOG_RATE, now)),
         }
-        self.set(&key, State::Running(None), priority);
-        self.turns += 1;
-        self.running += 1;
-        Ok(key)
     }
 
     pub fn finish(&mut self, key: &K, outcome: Outcome, changes: Vec<u64>, now: Instant) {

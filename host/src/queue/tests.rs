@@ -107,6 +107,32 @@ async fn fresh_changes_go_first_and_the_backlog_still_drains() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_backlog_is_paced_for_a_second_after_a_change() {
+    let queue = queue(1);
+    (0..2000).for_each(|key| queue.wake(&key, Low, None));
+    let take = async |count| {
+        let started = Instant::now();
+        for _ in 0..count {
+            queue.next().await.finish(Done, Vec::new());
+        }
+        started.elapsed().as_millis()
+    };
+    assert_eq!(take(500).await, 0);
+    queue.wake(&5000, High, None);
+    assert_eq!([take(1).await, take(110).await, take(1390).await], [0, 100, 900]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_requeue_does_not_pace_a_backlog() {
+    let queue = queue(1);
+    queue.wake(&5000, High, None);
+    queue.next().await.finish(RequeueAfter(Duration::from_secs(2)), Vec::new());
+    queue.next().await.finish(Done, Vec::new());
+    (0..100).for_each(|key| queue.wake(&key, Low, None));
+    (0..100).for_each(|_| queue.next().now_or_never().unwrap().finish(Done, Vec::new()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_key_that_keeps_waking_itself_slows_to_ten_runs_a_second() {
     let queue = queue(1);
     let mut waits = Vec::new();

@@ -29,6 +29,8 @@ pub(crate) struct Address {
 pub(crate) struct Posted {
     pub event: Event,
     pub at: Instant,
+    /// The revision whose route let it through. None if it stands for several.
+    pub revision: Option<u64>,
 }
 
 /// Events are kept one by one, because a router may look for a transition that merging would hide.
@@ -43,11 +45,11 @@ impl Mailbox {
         Arc::new(Self { queue: Queue::new(QueueMetrics::default()), pending: Mutex::default() })
     }
 
-    pub(super) fn post(&self, watch: &str, topic: Topic, event: &Event) {
+    pub(super) fn post(&self, watch: &str, topic: Topic, revision: u64, event: &Event) {
         let address = Address { watch: watch.into(), topic, object: event.latest().key.clone() };
         push(
             self.pending.lock().entry(address.clone()).or_default(),
-            Posted { event: event.clone(), at: Instant::now() },
+            Posted { event: event.clone(), at: Instant::now(), revision: Some(revision) },
         );
         self.queue.wake(&address, super::priority(event), None);
     }
@@ -69,7 +71,8 @@ impl Mailbox {
 
 fn push(events: &mut Vec<Posted>, mut posted: Posted) {
     if events.len() == MAX_PENDING {
-        events.pop();
+        let merged = events.pop().and_then(|newest| newest.revision);
+        posted.revision.take_if(|revision| Some(*revision) != merged);
         // With the history gone, present the object as if seen for the first time.
         if let Event::Changed { new, .. } = posted.event {
             posted.event = Event::Listed(new);
@@ -91,7 +94,7 @@ mod tests {
         let (mailbox, address) =
             (Mailbox::new(), Address { watch: "w".into(), topic: Topic(1), object: Key::new(None, "a") });
         let post = |generation| {
-            mailbox.post("w", Topic(1), &Event::Changed { old: version(generation - 1), new: version(generation) })
+            mailbox.post("w", Topic(1), 1, &Event::Changed { old: version(generation - 1), new: version(generation) })
         };
         post(1);
         let failed = mailbox.take(&address);

@@ -55,6 +55,8 @@ pub(crate) struct Route {
     /// The controllers whose tracked reads this watch wakes.
     pub readers: Vec<Arc<Inbox>>,
     pub mailbox: Arc<Mailbox>,
+    /// Tells its revision from the others in the mailbox.
+    pub revision: u64,
     /// Whether the manifest allows the watch. It is asked each time, because a CRD that arrives
     /// or returns after the revision was checked may have any plural and scope.
     pub is_allowed: Box<dyn Fn(&Resource) -> bool + Send + Sync>,
@@ -117,7 +119,7 @@ impl Route {
             return;
         }
         match &self.mapping {
-            Mapping::Router { name } => self.mailbox.post(name, self.watch.topic(), event),
+            Mapping::Router { name } => self.mailbox.post(name, self.watch.topic(), self.revision, event),
             mapping => {
                 for object in event.objects() {
                     mapping::for_each_key(mapping, self.primary.kind(), object, |namespace, name| {

@@ -29,6 +29,8 @@ impl Primary {
         namespace.into_iter().chain([name]).try_for_each(|part| check_segment("name", part)).ok()?;
         let key = self.0.iter().find_map(|watch| watch.resource())?.key(namespace, name)?;
         let is_covered = |watch: &Arc<Watch>| watch.scope().query.covers_namespace(namespace);
-        (key.namespace.is_none() || self.0.iter().any(is_covered)).then_some(key)
+        // With the cached object's own key, what each plugin keeps per key holds no copy of the names.
+        let shared = |key| self.find(&key).map_or(key, |object| object.key.clone());
+        (key.namespace.is_none() || self.0.iter().any(is_covered)).then(|| shared(key))
     }
 }

@@ -72,7 +72,7 @@ impl Read {
         Self { topic, anchor: Anchor::Any.id(topic), query: None }
     }
 
-    /// Whether it is a get of an object with the reader's own key, as most reads are.
+    /// Whether it is a get of an object with the reader's own key.
     fn is_of_namesake(&self, reader: &Key) -> bool {
         self.anchor == Anchor::Object(reader).id(self.topic)
     }
@@ -82,22 +82,46 @@ impl Read {
 #[derive(Default)]
 pub(crate) struct Reads(Mutex<Index>);
 
+/// A bit for each of the index's `topics`.
+type Topics = u64;
+
 #[derive(Default)]
 struct Index {
+    /// Most keys read only objects of their own name, and then this is all that they cost.
+    namesakes: HashMap<Key, Topics>,
+    topics: Vec<Topic>,
+    /// All other reads.
     by_reader: HashMap<Key, Vec<Read>>,
-    /// Without the reads of namesakes, which an object's key finds in `by_reader`.
     by_anchor: BTreeSet<(u64, Key)>,
+}
+
+impl Index {
+    fn bit(&self, topic: Topic) -> Option<Topics> {
+        self.topics.iter().position(|known| *known == topic).map(|position| 1 << position)
+    }
+
+    /// None once all bits are taken.
+    fn assign_bit(&mut self, topic: Topic) -> Option<Topics> {
+        if !self.topics.contains(&topic) && self.topics.len() < Topics::BITS as usize {
+            self.topics.push(topic);
+        }
+        self.bit(topic)
+    }
 }
 
 impl Reads {
     /// Forgets a key whose object is gone, which would otherwise be remembered for ever.
     pub fn forget(&self, key: &Key) {
-        self.replace(key, Vec::new());
+        self.replace(key, 0, Vec::new());
     }
 
-    /// `kept` have all been recorded.
-    fn replace(&self, key: &Key, mut kept: Vec<Read>) {
+    /// `namesakes` and `kept` have all been recorded.
+    fn replace(&self, key: &Key, namesakes: Topics, mut kept: Vec<Read>) {
         let mut index = self.0.lock();
+        match namesakes {
+            0 => index.namesakes.remove(key),
+            _ => index.namesakes.insert(key.clone(), namesakes),
+        };
         for earlier in index.by_reader.remove(key).unwrap_or_default() {
             if !kept.iter().any(|read| read.anchor == earlier.anchor) {
                 index.by_anchor.remove(&(earlier.anchor, key.clone()));
@@ -113,15 +137,12 @@ impl Reads {
     pub(super) fn readers(&self, topic: Topic, event: &Event) -> BTreeSet<Key> {
         let index = self.0.lock();
         let mut readers = BTreeSet::new();
-        if index.by_reader.is_empty() {
-            return readers;
-        }
-        let first = Key::new(None, "");
         let namesake = &event.latest().key;
-        if index.by_reader.get(namesake).is_some_and(|reads| reads.contains(&Read::object(topic, namesake))) {
+        if index.bit(topic).zip(index.namesakes.get(namesake)).is_some_and(|(bit, read)| read & bit != 0) {
             readers.insert(namesake.clone());
         }
         for object in event.objects().filter(|_| !index.by_anchor.is_empty()) {
+            let first = Key::new(None, "");
             for anchor in Anchor::all_of(object).map(|anchor| anchor.id(topic)) {
                 let candidates =
                     index.by_anchor.range((anchor, first.clone())..).take_while(|(other, _)| *other == anchor);
@@ -142,26 +163,30 @@ impl Reads {
 pub(crate) struct Tracker {
     inbox: Arc<Inbox>,
     key: Key,
+    namesakes: Topics,
     made: Vec<Read>,
 }
 
 impl Tracker {
     pub fn new(inbox: Arc<Inbox>, key: Key) -> Self {
-        Self { inbox, key, made: Vec::new() }
+        Self { inbox, key, namesakes: 0, made: Vec::new() }
     }
 
     /// Call before reading, so that no change can fall between the two.
     pub fn record(&mut self, mut read: Read) {
         let mut index = self.inbox.reads.0.lock();
+        if let Some(bit) = read.is_of_namesake(&self.key).then(|| index.assign_bit(read.topic)).flatten() {
+            *index.namesakes.entry(self.key.clone()).or_default() |= bit;
+            self.namesakes |= bit;
+            return;
+        }
         let known = index.by_reader.entry(self.key.clone()).or_default();
         if known.len() >= MAX_READS_PER_KEY && !known.contains(&read) {
             read = Read::everything(read.topic);
         }
         if !known.contains(&read) {
             known.push(read.clone());
-            if !read.is_of_namesake(&self.key) {
-                index.by_anchor.insert((read.anchor, self.key.clone()));
-            }
+            index.by_anchor.insert((read.anchor, self.key.clone()));
         }
         if !self.made.contains(&read) {
             self.made.push(read);
@@ -170,7 +195,7 @@ impl Tracker {
 
     /// Forgets what only earlier reconciles read.
     pub fn succeeded(self) {
-        self.inbox.reads.replace(&self.key, self.made);
+        self.inbox.reads.replace(&self.key, self.namesakes, self.made);
     }
 }
 
@@ -224,6 +249,16 @@ mod tests {
         assert_eq!([TOPIC, Topic(2)].map(|topic| wakes(&inbox, topic, "reader")), [true, false]);
         reconcile(&inbox, [get("a")]).succeeded();
         assert!(!wakes(&inbox, TOPIC, "reader"));
+    }
+
+    #[test]
+    fn namesakes_of_more_topics_than_there_are_bits_all_wake() {
+        let inbox = inbox();
+        let namesake = |topic| Read::object(Topic(topic), &Key::new(None, "reader"));
+        reconcile(&inbox, (0..100).map(namesake)).succeeded();
+        assert!((0..100).all(|topic| wakes(&inbox, Topic(topic), "reader")));
+        reconcile(&inbox, [3, 99].map(namesake)).succeeded();
+        assert_eq!((0..100).filter(|topic| wakes(&inbox, Topic(*topic), "reader")).collect::<Vec<_>>(), [3, 99]);
     }
 
     #[test]

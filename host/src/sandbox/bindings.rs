@@ -30,4 +30,5 @@ pub(super) use self::{
     exports::kubegraft::controller::{lifecycle, reconciler, router},
     kubegraft::controller::{charts, keys, kube, runtime, state, types},
 };
+pub(crate) use reconciler::Outcome as Next;
 pub(crate) use types::Failure;

@@ -7,7 +7,7 @@ use wasmtime::ResourceLimiter;
 
 use super::{
     Fault,
-    engine::{MAX_CORE_INSTANCES, MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES},
+    settings::{MAX_CORE_INSTANCES, MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES},
 };
 use crate::interface::{Limits, Size};
 
@@ -62,24 +62,27 @@ impl ResourceLimiter for MemoryBudget {
 pub(super) async fn within_time<T>(limits: &Limits, call: impl Future<Output = T>) -> Result<T, Fault> {
     let mut call = pin!(call);
     let mut used = Duration::ZERO;
-    let metered = poll_fn(|context| {
-        let before = thread_cpu_time();
-        let polled = call.as_mut().poll(context);
-        used += thread_cpu_time().saturating_sub(before);
-        match polled {
-            Poll::Pending if used > limits.cpu_time.0 => Poll::Ready(Err(Fault::CpuTime(limits.cpu_time))),
-            polled => polled.map(Ok),
-        }
+    let limited = poll_fn(|context| match metered(&mut used, || call.as_mut().poll(context)) {
+        Poll::Pending if used > limits.cpu_time.0 => Poll::Ready(Err(Fault::CpuTime(limits.cpu_time))),
+        polled => polled.map(Ok),
     });
     // A timer is polled within the task's budget, which a busy guest may have used up.
     let deadline = tokio::task::unconstrained(tokio::time::sleep(limits.timeout.0));
     tokio::select! {
         biased;
-        result = metered => result,
+        result = limited => result,
         () = deadline => Err(Fault::Timeout(limits.timeout)),
     }
 }
 
-pub(crate) fn thread_cpu_time() -> Duration {
+/// Adds the CPU time that `poll` takes to `used`.
+pub(crate) fn metered<T>(used: &mut Duration, poll: impl FnOnce() -> T) -> T {
+    let before = thread_cpu_time();
+    let polled = poll();
+    *used += thread_cpu_time().saturating_sub(before);
+    polled
+}
+
+fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -8,11 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setpriority_pgrp, setrlimit};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 use wasmtime::Engine;
 
-use super::engine::{Layout, config};
+use super::settings::{Layout, config};
 use crate::{
     interface::{Size, Span},
     model::clip,
@@ -20,6 +20,8 @@ use crate::{
 
 /// Each has a function's worth of memory in use, so a large node would need a large limit.
 const MAX_THREADS: usize = 4;
+/// A tenth of a core that another thread wants. Any less, and a spinning plugin would hold up its own fix.
+const NICENESS: i32 = 10;
 /// The child's exit code for a module that is not valid. Its stderr then says why.
 const INVALID: u8 = 3;
 
@@ -27,7 +29,7 @@ const INVALID: u8 = 3;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compiler {
-    /// A `kubegraft` executable of this very version.
+    /// A `kubegraft` executable of this very version: its path, or a name on `PATH`.
     pub program: PathBuf,
     /// Default: 2Gi. Only Linux enforces it.
     pub memory: Size,
@@ -35,7 +37,7 @@ pub struct Compiler {
     pub timeout: Duration,
 }
 
-/// The child did not start or was killed, which says nothing certain of the module.
+/// The child did not start, was killed, or ran out of time while it gave way, which says nothing certain of the module.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct CompilerLost(String);
@@ -49,12 +51,14 @@ impl Compiler {
         Self { program: program.into(), memory: Self::MEMORY, timeout: Self::TIMEOUT.0 }
     }
 
-    /// Dropping the future ends the child.
-    pub(super) async fn compile(&self, module: &[u8], layout: Layout) -> Result<Vec<u8>> {
+    /// Once the host is `busy`, the child gives way to it. Dropping the future ends the child.
+    pub(super) async fn compile(&self, module: &[u8], layout: Layout, busy: impl Future) -> Result<Vec<u8>> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let mut command = Command::new(&self.program);
         command.arg("compile").arg(self.memory.to_string()).args((layout == Layout::Compact).then_some("--compact"));
         command.env_clear().env("RAYON_NUM_THREADS", threads.to_string()).kill_on_drop(true);
+        // A bare name is looked up on the child's PATH.
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         // Ctrl-C is for the host, which decides what becomes of its work.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = command
@@ -63,12 +67,26 @@ impl Compiler {
         let mut stdin = child.stdin.take().expect("it is piped");
         // If this fails, the child's end says why.
         let send = async move { drop(stdin.write_all(module).await) };
-        let Ok(((), output)) = timeout(self.timeout, async { tokio::join!(send, child.wait_with_output()) }).await
-        else {
-            bail!(
-                "compiling it took over {}; simplify its largest functions, or raise --compile-timeout",
-                Span(self.timeout)
-            );
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let mut gave_way = false;
+        let give_way = async {
+            busy.await;
+            gave_way = true;
+            // By its group, since on Linux each thread has a priority of its own.
+            let _ = group.map(|group| setpriority_pgrp(Some(group), NICENESS));
+            std::future::pending().await
+        };
+        let ended = async {
+            tokio::select! {
+                ((), output) = async { tokio::join!(send, child.wait_with_output()) } => output,
+                never = give_way => never,
+            }
+        };
+        let Ok(output) = timeout(self.timeout, ended).await else {
+            let limit = Span(self.timeout);
+            let message =
+                format!("compiling it took over {limit}; simplify its largest functions, or raise --compile-timeout");
+            return Err(if gave_way { CompilerLost(message).into() } else { anyhow!(message) });
         };
 
         let output = output.context("cannot hear from the compiler")?;

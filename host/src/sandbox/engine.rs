@@ -1,35 +1,25 @@
 //! The wasmtime engine that all plugins share.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use anyhow::{Context, Result};
 use tokio::sync::Semaphore;
-use wasmtime::{
-    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, WasmBacktraceDetails,
-    component::Linker,
+use wasmtime::{Engine, component::Linker};
+
+use super::{
+    Compiler,
+    compiled::CompileCache,
+    guest::Guest,
+    imports,
+    settings::{Layout, MAX_MEMORIES, config, pool},
+    ticker::Ticker,
 };
-
-use super::{Compiler, compiled::CompileCache, guest::Guest, imports, ticker::Ticker};
-
-pub(super) const MAX_MEMORIES: u32 = 8;
-pub(super) const TABLES_PER_SLOT: u32 = 4;
-pub(super) const MAX_TABLES: u32 = MAX_MEMORIES * TABLES_PER_SLOT;
-pub(super) const MAX_TABLE_ELEMENTS: usize = 1 << 18;
-pub(super) const MAX_CORE_INSTANCES: u32 = 256;
-/// Zeroing this much in place between calls is cheaper than having it faulted in again.
-const KEEP_RESIDENT: usize = 1 << 20;
 
 /// More than one, so that a module which runs away with the compiler holds up no other.
 const MAX_COMPILATIONS: usize = 2;
-
-/// How guests' memories lie in the address space. Compiled code depends on it.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Layout {
-    /// 4 GiB each, which makes bounds checks needless.
-    Pooled,
-    /// Whatever keeps the pool out would also refuse that much for each call.
-    Compact,
-}
 
 /// How to set up a [`Sandbox`].
 #[derive(Clone, Debug)]
@@ -67,6 +57,7 @@ pub(super) struct Shared {
     pub layout: Layout,
     pub keep_modules_in: Option<PathBuf>,
     pub ticker: Ticker,
+    pub calls_begun: AtomicU64,
     /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
     pub slots: Semaphore,
     /// More of the pool, for instances kept between calls, which so never make a call wait.
@@ -102,6 +93,7 @@ impl Sandbox {
             layout,
             keep_modules_in: options.keep_modules_in,
             ticker,
+            calls_begun: AtomicU64::new(0),
             slots: Semaphore::new(max_calls as usize),
             spare_slots: Arc::new(Semaphore::new(spares as usize)),
             max_calls,
@@ -112,36 +104,4 @@ impl Sandbox {
     pub(crate) fn slots_per_plugin(&self) -> u32 {
         self.0.max_calls / 2
     }
-}
-
-pub(super) fn config(layout: Layout) -> Config {
-    let mut config = Config::new();
-    if layout == Layout::Compact {
-        config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
-    }
-    config.epoch_interruption(true).wasm_backtrace_details(WasmBacktraceDetails::Disable).wasm_memory64(false);
-    config.wasm_backtrace_max_frames(std::num::NonZeroUsize::new(48));
-    config
-}
-
-fn pool(slots: u32) -> InstanceAllocationStrategy {
-    let mut pool = PoolingAllocationConfig::new();
-    pool.total_component_instances(slots)
-        .total_stacks(slots)
-        .total_memories(slots)
-        .total_tables(slots.saturating_mul(TABLES_PER_SLOT))
-        .total_core_instances(slots.saturating_mul(MAX_CORE_INSTANCES))
-        .max_core_instances_per_component(MAX_CORE_INSTANCES)
-        .max_memories_per_component(MAX_MEMORIES)
-        .max_memories_per_module(MAX_MEMORIES)
-        .max_tables_per_component(MAX_TABLES)
-        .max_tables_per_module(MAX_TABLES)
-        .table_elements(MAX_TABLE_ELEMENTS)
-        .max_core_instance_size(8 << 20)
-        .max_component_instance_size(16 << 20)
-        .max_unused_warm_slots(16)
-        .linear_memory_keep_resident(KEEP_RESIDENT)
-        .table_keep_resident(KEEP_RESIDENT / 16)
-        .pagemap_scan(Enabled::Auto);
-    pool.into()
 }

@@ -1,9 +1,8 @@
 //! Copies of the modules that were loaded, so that a trace can be replayed after its build is gone.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+
+use crate::file;
 
 /// Where a folder holds the module with this digest. Whatever the digest is, that is in the folder.
 pub(crate) fn kept_module(folder: &Path, digest: &str) -> PathBuf {
@@ -12,13 +11,8 @@ pub(crate) fn kept_module(folder: &Path, digest: &str) -> PathBuf {
 
 pub(super) fn keep(folder: &Path, digest: &str, bytes: &[u8]) {
     let path = kept_module(folder, digest);
-    let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes)?;
-        anyhow::Ok(draft.persist(&path)?)
-    };
     if !path.exists()
-        && let Err(error) = write()
+        && let Err(error) = file::replace(&path, &[bytes], file::PRIVATE)
     {
         tracing::warn!(%error, "cannot keep a copy of the module in {}", folder.display());
     }

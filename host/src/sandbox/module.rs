@@ -3,7 +3,7 @@
 mod load;
 mod requests;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use wasmtime::{
@@ -12,43 +12,26 @@ use wasmtime::{
 };
 
 use super::{
-    Failure, Fault, Sandbox,
+    Fault, Next, Returned, Sandbox,
     bindings::{lifecycle, listener::handler, reconciler, router, types},
     budget::within_time,
-    engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
+    engine::Shared,
     guest::Guest,
+    returned::MAX_ERROR_BYTES,
     reuse::{Spares, Used},
-    shape::{self, CONTROLLER, LISTENER},
+    settings::{MAX_MEMORIES, MAX_TABLES, TABLES_PER_SLOT},
+    shape,
+    shape::{CONTROLLER, LISTENER},
 };
 use crate::{
     capabilities::Call,
-    interface::{Info, Limits, Manifest, Size, Span},
-    journal::Ending,
+    interface::{Info, Limits, Manifest, Size},
     model::{Event, Key, clip},
-    queue::Outcome,
 };
 
 /// `info` and `describe` run before there is a manifest to ask for more, and an interpreter's
 /// runtime needs its memory for them too.
 const DESCRIBE_MEMORY: Size = Size(256 << 20);
-
-const MAX_ERROR_BYTES: usize = 4096;
-
-/// How a call ended: cut short by the host, failed by the plugin's own account, or with a value.
-pub(crate) type Returned<T> = Result<Result<T, Failure>, Fault>;
-
-/// As a journal words it. A plugin's account of its failure is cut to a length fit for a log.
-pub(crate) fn ending_of(returned: &Returned<Outcome>) -> Ending {
-    match returned {
-        Ok(Ok(Outcome::RequeueAfter(delay))) => Ending::RequeueAfter(Span(*delay)),
-        Ok(Ok(Outcome::Requeue)) => Ending::Requeue,
-        Ok(Ok(_)) => Ending::Done,
-        Ok(Err(Failure::Retry(error))) => Ending::Failed(clip(error, MAX_ERROR_BYTES)),
-        Ok(Err(Failure::Terminal(error))) => Ending::Terminal(clip(error, MAX_ERROR_BYTES)),
-        Err(Fault::Stopped(stop)) => Ending::Stopped(clip(&stop.to_string(), MAX_ERROR_BYTES)),
-        Err(fault) => Ending::Crashed(fault.to_string()),
-    }
-}
 
 /// A compiled plugin. Clones share the code.
 #[derive(Clone)]
@@ -143,6 +126,7 @@ impl Code {
         let sandbox = &self.sandbox.0;
         let _slots = sandbox.slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
         let _ticking = sandbox.ticker.keep_ticking();
+        sandbox.calls_begun.fetch_add(1, Relaxed);
         // What an instance remembers is in no journal, and a rehearsal must leave nothing to remember.
         let spares = spares.filter(|_| call.is_ordinary());
         let (mut store, instance, wear) = match spares.and_then(Spares::take) {
@@ -191,6 +175,16 @@ impl Module {
     /// What the plugin says of itself.
     pub fn info(&self) -> &Info {
         &self.loaded.info
+    }
+
+    /// What it calls its version, at a length fit for a label.
+    pub(crate) fn version(&self) -> String {
+        clip(&self.info().version, 128)
+    }
+
+    /// Names it to a reader. Two builds may claim one version.
+    pub(crate) fn title(&self) -> String {
+        format!("version {} ({:.19})", self.version(), self.digest())
     }
 
     /// Checks `config`, and returns the checked manifest that the plugin derives from it.
@@ -247,16 +241,11 @@ impl Module {
         limits: &Limits,
         controller: &str,
         key: &Key,
-    ) -> (Returned<Outcome>, Call) {
+    ) -> (Returned<Next>, Call) {
         let code = &self.loaded.code;
         let key = types::Key { namespace: key.namespace.as_deref().map(str::to_owned), name: key.name.to_string() };
         let export = async |store: &mut Store<Guest>, instance: Instance| {
-            let outcome = code.reconciler.load(&mut *store, &instance)?.call_reconcile(store, controller, &key).await?;
-            Ok(outcome.map(|outcome| match outcome {
-                reconciler::Outcome::Done => Outcome::Done,
-                reconciler::Outcome::Requeue => Outcome::Requeue,
-                reconciler::Outcome::RequeueAfterMs(millis) => Outcome::RequeueAfter(Duration::from_millis(millis)),
-            }))
+            code.reconciler.load(&mut *store, &instance)?.call_reconcile(store, controller, &key).await
         };
         code.run(call, limits, self.spares.as_deref(), export).await
     }

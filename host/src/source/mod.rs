@@ -1,11 +1,6 @@
-//! Where plugins come from.
+//! Where modules come from: files that change, and registries.
 
 mod changes;
-mod config;
-mod crds;
-mod files;
 pub(crate) mod oci;
 
 pub(crate) use changes::{Changes, Notifier};
-pub(crate) use config::{ConfigFiles, read_config};
-pub(crate) use files::{Admission, Admissions, LocalPlugins, plugin_name};

@@ -4,7 +4,7 @@ use kubegraft_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
 /// Ties a namespace of the management cluster to one in a service cluster.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct ServiceClusterAssignment {
     metadata: ObjectMeta,
@@ -19,7 +19,7 @@ custom_resource!(
     scope = Namespaced,
 );
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     observed_generation: i64,
@@ -27,7 +27,7 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct Reference {
     name: String,

@@ -12,7 +12,7 @@ pub fn type_label(original: &Kind) -> String {
 
 /// Maps a copy to its original.
 pub fn mapping(original: &Kind) -> LabelMapping {
-    LabelMapping::name(NAME).namespace(NAMESPACE).only(format!("{TYPE}={}", type_label(original)))
+    LabelMapping::name(NAME).namespace(NAMESPACE).selector(format!("{TYPE}={}", type_label(original)))
 }
 
 /// Labels `copy` as `original`'s. If it has another owner, this fails and changes nothing.

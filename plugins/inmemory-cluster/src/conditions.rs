@@ -39,7 +39,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 pub struct Conditions(Vec<Condition>);
 
 impl Conditions {

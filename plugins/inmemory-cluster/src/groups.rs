@@ -13,6 +13,6 @@ pub fn named(name: &str) -> Group<'_> {
 pub fn delete(name: &str) -> bool {
     let group = named(name);
     let existed = group.exists();
-    state::remove_prefix(&group.prefix());
+    state::delete_prefix(&group.prefix());
     existed
 }

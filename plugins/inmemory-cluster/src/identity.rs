@@ -37,8 +37,8 @@ impl Identity {
                 alternative_names.push(name);
             }
         }
-        let holder = Holder { subject: "CN=kube-apiserver", alternative_names, purposes: &[ID_KP_SERVER_AUTH] };
-        let Pair { public, private } = authority.certify(holder, &shared_key()?, u64::MAX)?;
+        let holder = Holder::new("CN=kube-apiserver", &[ID_KP_SERVER_AUTH]).alternative_names(alternative_names);
+        let Pair { public, private, .. } = authority.certify(holder, &shared_key()?, u64::MAX)?;
         Ok(Self { certificate: public, key: private })
     }
 }

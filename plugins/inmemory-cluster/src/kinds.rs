@@ -12,7 +12,7 @@ pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct InMemoryCluster {
     pub metadata: ObjectMeta,
@@ -28,13 +28,13 @@ custom_resource!(
     scope = Namespaced,
 );
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InMemoryClusterSpec {
     pub control_plane_endpoint: Endpoint,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Endpoint {
     /// Empty until one is chosen.
@@ -43,7 +43,7 @@ pub struct Endpoint {
     pub port: i64,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct InMemoryClusterStatus {
     pub ready: bool,
@@ -83,7 +83,7 @@ pub fn owner_key(object: &impl Object, kind: &Kind) -> Result<Option<Key>> {
     Ok(None)
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Cluster {
     pub metadata: ObjectMeta,
@@ -102,21 +102,21 @@ impl Cluster {
     }
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterSpec {
     pub paused: bool,
     pub infrastructure_ref: Option<Reference>,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
     pub infrastructure_ready: bool,
     pub conditions: Conditions,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
     pub api_version: String,

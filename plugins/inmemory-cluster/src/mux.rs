@@ -67,7 +67,7 @@ fn sync_socket(name: &str) -> Result<()> {
     loop {
         let outcome = match &current {
             Some(Listener { port, identity: Some(Identity { certificate, key }), .. }) => {
-                listen::open(name, *port, Some(Tls { certificate, key }))
+                listen::open(name, *port, Some(Tls::new(certificate, key)))
             }
             _ => listen::close(name),
         };

@@ -9,7 +9,7 @@ use crate::{config::Config, expose::Address, plane::ControlPlane};
 /// The release's name, which the chart gives to its StatefulSet and its Service.
 pub const RELEASE: &str = "vcluster";
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct StatefulSet {
     metadata: ObjectMeta,
@@ -19,7 +19,7 @@ struct StatefulSet {
 
 custom_resource!(StatefulSet, group = "apps", version = "v1", plural = "statefulsets", scope = Namespaced);
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Counts {
     replicas: i32,

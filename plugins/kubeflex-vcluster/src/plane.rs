@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::status::Status;
 
 /// A request for a Kubernetes API server.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct ControlPlane {
     pub metadata: ObjectMeta,
@@ -25,7 +25,7 @@ custom_resource!(
 );
 
 /// An absent field is empty.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     #[serde(rename = "type")]

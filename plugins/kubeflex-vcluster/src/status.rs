@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const MAX_MESSAGE_BYTES: usize = 32768;
 
 /// What the plugin reports.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     conditions: Vec<Condition>,
@@ -22,7 +22,7 @@ pub struct Status {
 }
 
 /// Where the kubeconfigs are.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SecretRef {
     pub namespace: String,
@@ -31,7 +31,7 @@ pub struct SecretRef {
     pub in_cluster_key: String,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Condition {
     #[serde(rename = "type")]

@@ -172,16 +172,16 @@ func TestCreateOrUpdateWritesOnlyAChange(t *testing.T) {
 func TestAFinalizerHoldsADeletion(t *testing.T) {
 	host, ctx := setUp(t, `{}`)
 	object := get(t, ctx)
-	must(t, things.AddFinalizer(ctx, object, "example.com/a"))
-	must(t, things.AddFinalizer(ctx, object, "example.com/a"))
+	must(t, things.EnsureFinalizer(ctx, object, "example.com/a"))
+	must(t, things.EnsureFinalizer(ctx, object, "example.com/a"))
 	must(t, things.Delete(ctx, object))
 	object = get(t, ctx)
 	twin := get(t, ctx)
 	if !object.IsDeleting() || !kubegraft.HasFinalizer(object, "example.com/a") {
 		t.Errorf("got %+v", object)
 	}
-	must(t, things.RemoveFinalizer(ctx, object, "example.com/a"))
-	must(t, things.RemoveFinalizer(ctx, twin, "example.com/a"))
+	must(t, things.ReleaseFinalizer(ctx, object, "example.com/a"))
+	must(t, things.ReleaseFinalizer(ctx, twin, "example.com/a"))
 	wantWrites(t, host, "patch Thing team/a", "delete Thing team/a", "patch Thing team/a")
 }
 

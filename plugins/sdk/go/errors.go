@@ -12,7 +12,8 @@ import (
 // Message and Details.
 type StatusError = host.Error
 
-// Each of these matches, in [errors.Is], any [StatusError] with the same reason.
+// Each of these matches, in [errors.Is], any [StatusError] with the same code, whatever its reason. The
+// exceptions are ErrAlreadyExists and ErrKindNotServed: they go by reason, and match none of the others.
 var (
 	ErrNotFound      = &StatusError{Code: 404, Reason: "NotFound"}
 	ErrAlreadyExists = &StatusError{Code: 409, Reason: "AlreadyExists"}

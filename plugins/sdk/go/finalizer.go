@@ -29,17 +29,17 @@ func HasFinalizer(object Object, name string) bool {
 	return slices.Contains(object.GetFinalizers(), name)
 }
 
-// AddFinalizer adds a finalizer unless the object has it, and then is [Resource.Patch]. Call it before
+// EnsureFinalizer adds a finalizer unless the object has it, and then is [Resource.Patch]. Call it before
 // the work that the finalizer undoes.
-func (r Resource[T]) AddFinalizer(ctx context.Context, object *T, name string) error {
+func (r Resource[T]) EnsureFinalizer(ctx context.Context, object *T, name string) error {
 	if meta := asObject(object); !HasFinalizer(meta, name) {
 		meta.SetFinalizers(append(meta.GetFinalizers(), name))
 	}
 	return r.Patch(ctx, object)
 }
 
-// RemoveFinalizer removes a finalizer, and then is [Resource.Patch]. An object that is gone is a success.
-func (r Resource[T]) RemoveFinalizer(ctx context.Context, object *T, name string) error {
+// ReleaseFinalizer removes a finalizer, and then is [Resource.Patch]. An object that is gone is a success.
+func (r Resource[T]) ReleaseFinalizer(ctx context.Context, object *T, name string) error {
 	meta := asObject(object)
 	meta.SetFinalizers(slices.DeleteFunc(meta.GetFinalizers(), func(other string) bool { return other == name }))
 	return IgnoreNotFound(r.Patch(ctx, object))

@@ -37,7 +37,7 @@ func PageSize(objects int) Option { return Option{func(o *host.Options) { o.Limi
 // DryRun has the API server check a write and store nothing.
 func DryRun() Option { return Option{func(o *host.Options) { o.DryRun = true }} }
 
-// FieldManager names the owner of the fields that are written. Default: the plugin's name.
+// FieldManager names the owner of the fields that are written. Default: the name that the plugin runs under.
 func FieldManager(name string) Option { return Option{func(o *host.Options) { o.FieldManager = name }} }
 
 // StrictFields makes an unknown or repeated field in a write an error.

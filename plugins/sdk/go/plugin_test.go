@@ -29,9 +29,11 @@ func TestWatchesBringTheirRightsAndTheirClusters(t *testing.T) {
 	pods := kubegraft.NewResource[kubegraft.Metadata]("v1", "Pod", "pods").In(kubegraft.NamedCluster("edge"))
 	document, err := guestFor(t, kubegraft.Manifest{
 		Controllers: []kubegraft.Controller{{
-			Name: "a", For: kubegraft.Watch{Resource: things}, Reconcile: done, Resync: time.Minute,
+			Name: "a", Reconcile: done, Resync: time.Minute,
+			For: kubegraft.Watch{Resource: things, Map: kubegraft.ToNothing()},
 			Watches: []kubegraft.Watch{{
-				Resource: pods.MetadataOnly(), Namespace: "n", Map: kubegraft.ToLabels("", "owner"), Untracked: true,
+				Resource: pods.MetadataOnly(), Namespace: "n", Untracked: true,
+				Map:     kubegraft.ToLabel(kubegraft.LabelMapping{Name: "owner", Selector: "tier=web"}),
 				Filters: []kubegraft.Filter{kubegraft.AnyOf(kubegraft.LabelsChanged(), kubegraft.HasAnnotation("k"))},
 			}},
 		}},
@@ -44,10 +46,10 @@ func TestWatchesBringTheirRightsAndTheirClusters(t *testing.T) {
 		"manifestVersion": 1, "start": false,
 		"controllers": [{
 			"name": "a", "resync": "60000ms",
-			"primary": {"apiVersion": "example.com/v1", "kind": "Thing", "trackReads": true},
+			"primary": {"apiVersion": "example.com/v1", "kind": "Thing", "map": {"type": "none"}, "trackReads": true},
 			"watches": [{
 				"apiVersion": "v1", "kind": "Pod", "cluster": "edge", "namespace": "n", "metadataOnly": true, "trackReads": false,
-				"map": {"type": "label", "nameLabel": "owner"},
+				"map": {"type": "label", "nameLabel": "owner", "selector": "tier=web"},
 				"filters": [{"type": "anyOf", "filters": [{"type": "labelsChanged"}, {"type": "hasAnnotation", "key": "k"}]}]
 			}]
 		}],
@@ -78,7 +80,7 @@ func TestCallsFindTheirHandlersAndTerminalSurvivesWrapping(t *testing.T) {
 	fail := func(_ context.Context, key kubegraft.Key) (kubegraft.Result, error) {
 		return kubegraft.Result{}, fmt.Errorf("%s: %w", key, kubegraft.Terminal(errors.New("hopeless")))
 	}
-	route := kubegraft.Route("r", func(_ context.Context, event kubegraft.Event[thing]) ([]kubegraft.Key, error) {
+	route := kubegraft.Route("r", func(_ context.Context, event kubegraft.WatchEvent[thing]) ([]kubegraft.Key, error) {
 		return []kubegraft.Key{{Namespace: string(event.Cause), Name: fmt.Sprint(event.Old.Spec.Size, event.New == nil)}}, nil
 	})
 	guest := guestFor(t, kubegraft.Manifest{Controllers: []kubegraft.Controller{

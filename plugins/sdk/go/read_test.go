@@ -21,6 +21,28 @@ func TestAMissingObjectIsNotFoundAndAMissingKindIsNot(t *testing.T) {
 	}
 }
 
+func TestARefusalGoesByItsCodeUnlessItsReasonStandsApart(t *testing.T) {
+	classes := []error{
+		kubegraft.ErrNotFound, kubegraft.ErrKindNotServed, kubegraft.ErrConflict,
+		kubegraft.ErrAlreadyExists, kubegraft.ErrForbidden, kubegraft.ErrInvalid,
+	}
+	for refusal, want := range map[*kubegraft.StatusError]error{
+		{Code: 403, Reason: "Unknown"}:       kubegraft.ErrForbidden,
+		{Code: 404, Reason: "Unknown"}:       kubegraft.ErrNotFound,
+		{Code: 404, Reason: "KindNotServed"}: kubegraft.ErrKindNotServed,
+		{Code: 409, Reason: "Unknown"}:       kubegraft.ErrConflict,
+		{Code: 409, Reason: "AlreadyExists"}: kubegraft.ErrAlreadyExists,
+		{Code: 422, Reason: "ChartNotFound"}: kubegraft.ErrInvalid,
+		{Code: 0, Reason: "Unreachable"}:     nil,
+	} {
+		for _, class := range classes {
+			if got := errors.Is(refusal, class); got != (class == want) {
+				t.Errorf("errors.Is(%d %s, %v) = %t", refusal.Code, refusal.Reason, class, got)
+			}
+		}
+	}
+}
+
 func TestAListFollowsItsPages(t *testing.T) {
 	host, ctx := setUp(t, `{}`)
 	for _, other := range []kubegraft.Key{{"team", "c"}, {"team", "b"}, {"other", "d"}} {

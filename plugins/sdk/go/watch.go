@@ -54,8 +54,12 @@ type mapping struct {
 	AnyOwner       bool   `json:"anyOwner,omitempty"`
 	NameLabel      string `json:"nameLabel,omitempty"`
 	NamespaceLabel string `json:"namespaceLabel,omitempty"`
+	Selector       string `json:"selector,omitempty"`
 	Name           string `json:"name,omitempty"`
 }
+
+// ToNothing maps an event to no key. It still wakes the keys that read the object.
+func ToNothing() Mapping { return Mapping{document: mapping{Type: "none"}} }
 
 // ToSelf wakes the key with the object's own namespace and name.
 func ToSelf() Mapping { return Mapping{document: mapping{Type: "self"}} }
@@ -66,10 +70,22 @@ func ToController() Mapping { return Mapping{document: mapping{Type: "owner"}} }
 // ToOwners wakes each of the object's owners that is of the controller's kind.
 func ToOwners() Mapping { return Mapping{document: mapping{Type: "owner", AnyOwner: true}} }
 
-// ToLabels wakes the key that two of the object's labels spell. With an empty namespaceLabel, the key
-// has the object's own namespace.
-func ToLabels(namespaceLabel, nameLabel string) Mapping {
-	return Mapping{document: mapping{Type: "label", NamespaceLabel: namespaceLabel, NameLabel: nameLabel}}
+// LabelMapping has the labels that name an object's owner where an owner reference cannot: in another
+// namespace or cluster. An object that lacks one of them maps to nothing.
+type LabelMapping struct {
+	// Name is the label that holds the key's name.
+	Name string
+	// Namespace is the label that holds the key's namespace. Default: the object's own namespace.
+	Namespace string
+	// Selector, written as for kubectl, maps only the objects whose labels match it.
+	Selector string
+}
+
+// ToLabel wakes the key that the object's labels spell.
+func ToLabel(labels LabelMapping) Mapping {
+	return Mapping{document: mapping{
+		Type: "label", NameLabel: labels.Name, NamespaceLabel: labels.Namespace, Selector: labels.Selector,
+	}}
 }
 
 // Cause is why an event happened.
@@ -86,20 +102,20 @@ const (
 // causes has the order of the WIT's enum.
 var causes = [...]Cause{Listed, Added, Changed, Deleted}
 
-// Event is a change to a watched object. Old is nil unless it changed or was deleted, and New is nil if
-// it was deleted.
-type Event[T any] struct {
+// WatchEvent is a change to a watched object. Old is nil unless it changed or was deleted, and New is
+// nil if it was deleted.
+type WatchEvent[T any] struct {
 	Cause    Cause
 	Old, New *T
 }
 
 // Route wakes the keys that a function returns, at the cost of a call for each event. The function may
 // read from clusters, and not write to them. The name must be unique in the plugin.
-func Route[T any](name string, route func(ctx context.Context, event Event[T]) ([]Key, error)) Mapping {
+func Route[T any](name string, route func(ctx context.Context, event WatchEvent[T]) ([]Key, error)) Mapping {
 	return Mapping{
 		document: mapping{Type: "router", Name: name},
 		route: func(ctx context.Context, cause Cause, before, after []byte) (keys []Key, err error) {
-			event := Event[T]{Cause: cause}
+			event := WatchEvent[T]{Cause: cause}
 			if before != nil {
 				event.Old, err = decode[T](before)
 			}

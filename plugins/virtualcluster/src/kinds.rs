@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A tenant's request for a control plane.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct VirtualCluster {
     pub metadata: ObjectMeta,
@@ -21,7 +21,7 @@ custom_resource!(
     scope = Namespaced,
 );
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub cluster_version_name: String,
@@ -29,7 +29,7 @@ pub struct Spec {
     pub pki_expire_days: i64,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub phase: String,
@@ -40,7 +40,7 @@ pub struct Status {
 }
 
 /// One entry in the history of a status. Unlike other kinds' conditions, it has no type.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Transition {
     pub status: String,
@@ -63,7 +63,7 @@ impl VirtualCluster {
 }
 
 /// The templates of a control plane. No schema checks them, so `spec` may hold anything.
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 pub struct ClusterVersion {
     pub metadata: ObjectMeta,
     #[serde(default)]

@@ -10,7 +10,7 @@ use kube::{
     api::{ApiResource, DeleteParams, GroupVersionKind, ListParams, WatchEvent, WatchParams},
     core::Object,
 };
-use kubegraft_tests::{Cluster, Kind, Value, client_for, eventually_within, json};
+use kubegraft_tests::{Cluster, Kind, Value, client_for, eventually, eventually_within, json};
 use serde::Deserialize;
 
 use super::{Contender, thousands};
@@ -59,7 +59,10 @@ impl Arena {
         cluster.install_crds("widget").await;
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("example.kubegraft.io", "v1", WIDGET.kind));
         let widgets = Api::namespaced_with(client_for(cluster.kubeconfig()).await?, "default", &resource);
-        Ok(Self { cluster, widgets })
+        let arena = Self { cluster, widgets };
+        // A new kind's watches are turned away until the API server has filled its cache.
+        eventually("Widgets to be watchable", async || arena.watch_ready().await.map(drop)).await;
+        Ok(arena)
     }
 
     /// Creates `w<number>` for each, and waits until a controller has made all of them Ready.

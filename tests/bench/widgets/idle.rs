@@ -1,9 +1,9 @@
 //! Many controllers with nothing to do: one process for each baseline, and one in all for kubegraft.
 
 use anyhow::Result;
-use kubegraft_tests::Host;
+use kubegraft_tests::{Host, Memory};
 
-use super::{Arena, Contender, Sizes, measure, turns, wait_reconciles};
+use super::{Arena, Contender, SETTLING, Sizes, measure, turns, wait_reconciles};
 use crate::{
     process,
     report::{Measure, Report, Target::*, Unit::*},
@@ -11,6 +11,7 @@ use crate::{
 
 const RSS: Measure = measure("RSS in all", Mebibytes, &[AtMost(200e6)]);
 const PSS: Measure = measure("PSS in all", Mebibytes, &[]);
+const ANONYMOUS: Measure = measure("anonymous RSS in all", Mebibytes, &[]);
 
 pub async fn run(sizes: &Sizes, report: &mut Report) -> Result<()> {
     Contender::prepare();
@@ -20,12 +21,12 @@ pub async fn run(sizes: &Sizes, report: &mut Report) -> Result<()> {
     for contender in turns() {
         let processes = start(&arena, contender, sizes.idle).await?;
         process::cpu_once_quiet(processes.last().expect("there is one at least")).await?;
-        let (mut resident, mut proportional) = (0.0, 0.0);
-        for process in &processes {
-            let memory = process.memory()?;
-            (resident, proportional) = (resident + memory.resident, proportional + memory.proportional);
-        }
-        report.record(&format!("{} idle controllers", sizes.idle), contender, &[(RSS, resident), (PSS, proportional)]);
+        tokio::time::sleep(SETTLING).await;
+        let memories = processes.iter().map(Host::memory).collect::<Result<Vec<_>>>()?;
+        let total = |part: fn(&Memory) -> f64| memories.iter().map(part).sum();
+        let values =
+            [(RSS, total(|it| it.resident)), (PSS, total(|it| it.proportional)), (ANONYMOUS, total(|it| it.anonymous))];
+        report.record(&format!("{} idle controllers", sizes.idle), contender, &values);
     }
     Ok(())
 }

@@ -8,12 +8,16 @@ pub mod new;
 pub mod scale;
 pub mod settled;
 
+use std::time::Duration;
+
 pub use arena::Arena;
 pub use contender::{Contender, reconciles, wait_reconciles};
 
 use crate::report::{Measure, Target, Unit};
 
 pub const ROUNDS: usize = 3;
+/// For a process to give back what it needed only to start.
+const SETTLING: Duration = Duration::from_secs(5);
 
 /// How many of each.
 pub struct Sizes {

@@ -14,6 +14,7 @@ const WALL: Measure = measure("wall time", Seconds, &[Times(1.0, Contender::Cont
 const CPU: Measure =
     measure("CPU", Seconds, &[Times(0.4, Contender::ControllerRuntime), Times(1.3, Contender::KubeRs)]);
 const PEAK: Measure = measure("peak RSS", Mebibytes, &[Times(1.0, Contender::KubeRs)]);
+const ANONYMOUS: Measure = measure("anonymous RSS", Mebibytes, &[]);
 const WRITES: Measure = measure("writes", Count, &[AtMost(6000.0)]);
 const CONFLICTS: Measure = measure("conflicts", Count, &[AtMost(0.0)]);
 
@@ -32,10 +33,12 @@ pub async fn run(sizes: &Sizes, report: &mut Report) -> Result<()> {
 
         let cpu = process::cpu_once_quiet(&controller).await? - cpu_before;
         let traffic = arena.traffic().await.since(&traffic_before);
+        let memory = controller.memory()?;
         let values = [
             (WALL, wall.as_secs_f64()),
             (CPU, cpu.as_secs_f64()),
-            (PEAK, controller.memory()?.peak),
+            (PEAK, memory.peak),
+            (ANONYMOUS, memory.anonymous),
             (WRITES, traffic.writes),
             (CONFLICTS, traffic.conflicts),
         ];

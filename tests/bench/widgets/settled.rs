@@ -11,7 +11,7 @@ use kubegraft_tests::{Host, Memory};
 use super::{
     Arena,
     Contender::{self, ControllerRuntime, KubeRs, Kubegraft},
-    ROUNDS, Sizes, edits, measure, reconciles, thousands, turns, wait_reconciles,
+    ROUNDS, SETTLING, Sizes, edits, measure, reconciles, thousands, turns, wait_reconciles,
 };
 use crate::{
     process,
@@ -19,8 +19,6 @@ use crate::{
 };
 
 const SHARING_PLUGINS: usize = 10;
-/// For a process to give back what it needed only to start.
-const SETTLING: Duration = Duration::from_secs(5);
 
 const WALL: Measure = measure("wall time", Seconds, &[]);
 const CPU: Measure = measure("CPU", Seconds, &[Times(0.7, ControllerRuntime), Times(1.3, KubeRs)]);
@@ -34,6 +32,7 @@ const LONGEST: Measure = measure("slowest edit", Milliseconds, &[]);
 const LISTS: Measure = measure("lists of ConfigMaps", Count, &[AtMost(0.0)]);
 const WATCHES: Measure = measure("watches of ConfigMaps", Count, &[AtMost(1.0)]);
 const GROWTH: Measure = measure("steady RSS, to one plugin's", Factor, &[AtMost(1.3)]);
+const ANONYMOUS_GROWTH: Measure = measure("its anonymous part, to one plugin's", Factor, &[]);
 
 /// A controller that has started, and has been over every Widget.
 pub(super) struct Restarted {
@@ -126,7 +125,12 @@ async fn share_one_watch(arena: &Arena, count: usize, report: &mut Report) -> Re
         let open = arena.traffic().await;
         many.controller.stop().await;
         let watches = open.since(&arena.traffic().await).watches;
-        report.record(&work, Kubegraft, &[(WATCHES, watches), (GROWTH, many.memory.resident / one.resident)]);
+        let values = [
+            (WATCHES, watches),
+            (GROWTH, many.memory.resident / one.resident),
+            (ANONYMOUS_GROWTH, many.memory.anonymous / one.anonymous),
+        ];
+        report.record(&work, Kubegraft, &values);
     }
     Ok(())
 }

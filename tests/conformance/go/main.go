@@ -76,7 +76,7 @@ func describe(config config, ownNamespace string) (kubegraft.Manifest, error) {
 	}, nil
 }
 
-func route(_ context.Context, event kubegraft.Event[kubegraft.Metadata]) (keys []kubegraft.Key, _ error) {
+func route(_ context.Context, event kubegraft.WatchEvent[kubegraft.Metadata]) (keys []kubegraft.Key, _ error) {
 	for _, secret := range []*kubegraft.Metadata{event.Old, event.New} {
 		if secret != nil && secret.Labels["trial"] != "" {
 			name := fmt.Sprintf("%s-%s", secret.Labels["trial"], event.Cause)

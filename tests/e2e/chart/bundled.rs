@@ -61,6 +61,7 @@ async fn each_is_installed_as_manifests_prints_it() {
         ("catapult", catapult_for("Policy")),
         ("catapult", catapult_for("Gateway")),
         ("catapult", catapult_for("Redis")),
+        ("catapult", catapult_for("Waltz")),
         // YAML would take this namespace for a number.
         ("inmemory-cluster", json!({"host": "capi.test", "namespace": "123", "minPort": 30000, "maxPort": 30010})),
         ("kubeflex-vcluster", json!({})),
@@ -80,10 +81,12 @@ async fn each_is_installed_as_manifests_prints_it() {
 #[tokio::test]
 async fn values_are_laid_over_the_plugin() {
     let spec = json!({
+        "allowMissingRights": true,
         "configFrom": [{"key": "jobImage", "secretKeyRef": {"name": "a", "key": "b"}}],
         "grants": {"charts": [{"repo": "https://charts.test"}], "network": [{"cidr": "192.0.2.0/24"}]},
         "limits": {"memory": "96Mi"},
         "logLevel": "debug",
+        "record": "None",
         "suspend": true,
     });
     let mut values = json!({"enabled": true, "crds": false, "labels": {"tier": "1"}});

@@ -78,11 +78,20 @@ async fn two_releases_share_no_object_and_no_pod() {
 }
 
 #[tokio::test]
+async fn a_pod_is_given_longer_to_stop_than_its_calls() {
+    let objects = render("kubegraft", "home", &json!({"shutdownTimeout": "45s"})).await;
+    let pod = &only(&objects, "Deployment")["spec"]["template"]["spec"];
+    assert_eq!(pod["terminationGracePeriodSeconds"], 55);
+    assert!(pod["containers"][0]["args"].as_array().unwrap().contains(&json!("--shutdown-timeout=45s")), "{pod:#}");
+}
+
+#[tokio::test]
 async fn a_bad_value_is_named() {
     let slow_aliyun = json!({"provisioner": "aliyun", "aliyunRequestTimeoutSeconds": 60});
     for (values, expected) in [
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"leaderElection": {"leaseDuration": "soon"}}), "leaseDuration"),
+        (json!({"shutdownTimeout": "1m"}), "shutdownTimeout"),
         (json!({"requireSignature": ["cosign.pub"]}), "requireSignature"),
         (json!({"plugins": {"catapult": {"enabled": true}}}), "plugins.catapult.config needs managementCluster.group"),
         (json!({"plugins": {"widget": {"enabled": true}}}), "the image has no plugin called widget"),

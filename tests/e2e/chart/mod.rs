@@ -5,20 +5,13 @@ mod dashboard;
 mod generated;
 mod host;
 
-use std::{io::Write, path::PathBuf, process::Command};
+use std::{path::PathBuf, process::Command};
 
 use kubegraft::devkit::Tool;
-use kubegraft_tests::{Value, component, kubegraft, output_of, parse_yaml, workspace};
+use kubegraft_tests::{Value, component, kubegraft, output_for, parse_yaml, workspace};
 
 fn chart() -> PathBuf {
     workspace::root().join("deploy/chart")
-}
-
-/// Runs `command` with `flag` naming a file that holds `input`. Returns its output, or else its error.
-fn output_for(command: &mut Command, flag: &str, input: &Value) -> Result<String, String> {
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    write!(file, "{input}").unwrap();
-    output_of(command.arg(flag).arg(file.path()))
 }
 
 /// Runs helm on the chart.

@@ -10,7 +10,8 @@ use std::{
 };
 
 use kubegraft_tests::{
-    Fault, Host, Match, Module, Proxy, Signal, Value, client_for, component, eventually, json, kubegraft, workspace,
+    Fault, Host, Match, Module, Proxy, Signal, Value, client_for, component, eventually, json, kubegraft, succeed,
+    workspace,
 };
 
 use super::probe::{MAP, Probe, WIDGET};
@@ -55,6 +56,36 @@ fn inspect_takes_a_config_and_says_when_it_needs_one() {
         code == Some(1) && printed.is_empty() && error.lines().count() == 1 && error.contains("is not WebAssembly"),
         "{error}"
     );
+}
+
+#[test]
+fn inspect_describes_a_plugin_in_the_hosts_namespace() {
+    let (plugin, config) = (component("virtualcluster"), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&config, "provisioner: aliyun").unwrap();
+    for (flags, namespace) in [(&[][..], "kubegraft-system"), (&["--host-namespace=elsewhere"], "elsewhere")] {
+        let mut command = kubegraft();
+        command.args(["inspect", "-o", "json"]).arg(&plugin).arg("--config").arg(config.path()).args(flags);
+        let printed = succeed(&mut command);
+        assert!(printed.contains(&format!(r#""namespace": "{namespace}""#)), "{printed}");
+    }
+}
+
+#[test]
+fn the_hosts_namespace_has_one_spelling_and_one_default() {
+    for command in ["diff", "inspect", "manifests", "release", "status", "why"] {
+        let help = succeed(kubegraft().args([command, "--help"]));
+        assert!(help.contains("--host-namespace") && help.contains("[default: kubegraft-system]"), "{help}");
+    }
+}
+
+#[test]
+fn only_serve_has_a_history_to_size_and_endpoints_by_default() {
+    for command in ["run", "dev", "serve"] {
+        let help = succeed(kubegraft().args([command, "--help"]));
+        for part in ["--history-size", "[default: :8080]", "[default: :8081]"] {
+            assert_eq!(help.contains(part), command == "serve", "{part} in {help}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -159,7 +190,7 @@ async fn a_broken_plugin_does_not_hide_a_typo_in_the_shared_config() {
     fs::write(&config, json!({"manifest": probe.config["manifest"], "strat": []}).to_string()).unwrap();
     let builder = Host::on(&probe.cluster).plugin("probe").module("junk", b"hello".to_vec());
     let host = builder.args(["--config".as_ref(), config.path()]).spawn();
-    host.wait_log_containing(json!({"plugin": "probe"}), "reason", "no plugin lists the config key `strat`").await;
+    host.wait_log_containing(json!({"plugin": "probe"}), "error", "no plugin lists the config key `strat`").await;
     host.swap("junk", component("probe"));
     host.wait_log_containing(json!({"plugin": "probe"}), "error", "did you mean `start`?").await;
 }

@@ -179,6 +179,16 @@ async fn a_plugins_own_kubeconfig_is_data_and_needs_a_grant() {
     assert!(results[1]["error"].as_str().unwrap().contains("`users[0].user.exec` is not allowed") && !marker.exists());
     assert!(!json!(results).to_string().contains("hunter2"));
 
+    let mut elsewhere = good.clone();
+    elsewhere["current-context"] = json!("gone");
+    let through = |context: &Value| {
+        let mut step = get(&elsewhere);
+        step["connect"] = json!({"context": context});
+        step
+    };
+    let script = json!([get(&elsewhere), through(&good["current-context"]), through(&json!("unknown"))]);
+    assert_eq!(codes(&probe.run(&host, script).await), [400, 200, 400]);
+
     let (probe, host) = start(json!({}), &[&second.url()]).await;
     assert_eq!(
         probe.run(&host, json!([get(&good)])).await[0]["error"],

@@ -130,6 +130,17 @@ pub fn with_core_module(fields: &str) -> Vec<u8> {
     [&probe[..], &[1], &size, &module, &[2, 4, 1, 0, index, 0]].concat()
 }
 
+/// Under a megabyte. Every local is live through every block, so the compiler's work is their product.
+pub fn compiler_bomb() -> Vec<u8> {
+    const COUNT: usize = 30_000;
+    let (locals, blocks) =
+        (" i32".repeat(COUNT), "(block (br_if 0 (local.get 0)) (local.set 0 (call 0 (i32.const 1))))".repeat(COUNT));
+    let uses: String = (1..COUNT).map(|local| format!("local.get {local} i32.add ")).collect();
+    with_core_module(&format!(
+        "(func (export \"f\") (param i32) (result i32) (local{locals}) {blocks} local.get 0 {uses})"
+    ))
+}
+
 /// A CRD of any content, in a group of its own. Its plural is nothing that could be guessed.
 pub fn crd(group: &str, scope: &str) -> Value {
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});

@@ -71,6 +71,9 @@ async fn only_failures_are_recorded_unless_asked_and_a_bad_trace_is_named() {
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 2, "one trace, and its module");
     let trapped = replay(&trace, None).await;
     assert!(trapped.code == 0 && trapped.stdout.contains("ended alike: crashed: "), "{trapped:?}");
+    let reworded = dir.path().join("reworded.json");
+    fs::write(&reworded, fs::read_to_string(&trace).unwrap().replace("the plugin trapped", "it fell")).unwrap();
+    assert!(replay(&reworded, None).await.stdout.contains("ended alike: crashed: it fell"));
 
     let (whole, elsewhere) = (fs::read(&trace).unwrap(), tempfile::NamedTempFile::new().unwrap());
     for (bytes, problem) in [

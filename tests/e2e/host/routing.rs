@@ -108,7 +108,7 @@ async fn an_event_that_fails_to_route_is_tried_again() {
         .cluster
         .create(probe.map("a", "1", json!({"labels": {"routed": ""}, "annotations": {"wake": probe.key("woken")}})))
         .await;
-    host.wait_logs(json!({"message": "route failed", "object": probe.key("a")}), 2).await;
+    host.wait_logs(json!({"message": "route failed", "key": probe.key("a")}), 2).await;
     // However many failures a busy object runs up, its events are kept.
     for value in 0..30 {
         probe.cluster.patch(MAP, &probe.key("a"), json!({"data": {"v": value.to_string()}})).await;

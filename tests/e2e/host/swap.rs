@@ -166,7 +166,7 @@ async fn the_old_revision_runs_until_the_new_ones_start_succeeds() {
     host.wait_log_containing(json!({"message": "revision rejected"}), "error", "its `start` failed: never").await;
     probe.config["start"] = json!([{"do": "get", "key": probe.key("needed"), "require": true}]);
     probe.reconfigure(&host);
-    host.wait_log_containing(json!({"message": "plugin is waiting"}), "reason", "a required object is missing").await;
+    host.wait_log_containing(json!({"message": "plugin is waiting"}), "error", "a required object is missing").await;
     assert_eq!(probe.run(&host, get.clone()).await[0]["code"], 403);
 
     probe.cluster.create(probe.map("needed", "1", json!({}))).await;

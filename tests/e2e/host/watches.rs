@@ -95,7 +95,7 @@ async fn a_plugin_that_may_list_but_not_watch_waits_for_the_right() {
     probe.submit("a", json!([])).await;
 
     let host = probe.on(&cluster.add_user(&probe.namespace)).spawn();
-    host.wait_log_containing(json!({"message": "plugin is waiting"}), "reason", r#"cannot watch resource "leases""#)
+    host.wait_log_containing(json!({"message": "plugin is waiting"}), "error", r#"cannot watch resource "leases""#)
         .await;
     assert_eq!(probe.reconciles(&host, "a"), 0);
     cluster.apply(role(&["list", "watch"])).await;
@@ -116,13 +116,14 @@ async fn a_crd_may_come_late_go_and_return_with_another_scope() {
 
     let host = probe.on(cluster).spawn();
     let waiting = host.wait_log(json!({"message": "plugin is waiting"})).await;
-    assert_eq!(waiting["reason"], format!("the cluster does not serve Foo ({version}); install its CRD"));
+    assert_eq!(waiting["reason"], "MissingKind");
+    assert_eq!(waiting["error"], format!("the cluster does not serve Foo ({version}); install its CRD"));
     cluster.install_crd(crd(&group, "Namespaced")).await;
     cluster.create(foo.object(&probe.key("a"), labels("first"))).await;
     probe.wait_reconciles(&host, "first", 1).await;
 
     cluster.delete(Kind::CRD, &format!("fooz.{group}")).await;
-    host.wait_log_containing(json!({"message": "a watch is failing"}), "reason", "does not serve Foo").await;
+    host.wait_log_containing(json!({"message": "a watch is failing"}), "error", "does not serve Foo").await;
     let list = json!([{"do": "list", "apiVersion": version, "kind": "Foo", "namespace": namespace}]);
     assert_eq!(probe.run(&host, list.clone()).await[0]["reason"], "KindNotServed");
 

@@ -3,7 +3,7 @@
 use kubegraft_tests::{kubegraft, output_of};
 
 use super::*;
-use crate::host::probe::with_core_module;
+use crate::host::probe::{compiler_bomb, with_core_module};
 
 impl Street {
     async fn wait_rejection(&self, text: &str) {
@@ -21,17 +21,6 @@ impl Street {
     }
 }
 
-/// Under a megabyte. Every local is live through every block, so the compiler's work is their product.
-fn compiler_bomb() -> Vec<u8> {
-    const COUNT: usize = 30_000;
-    let (locals, blocks) =
-        (" i32".repeat(COUNT), "(block (br_if 0 (local.get 0)) (local.set 0 (call 0 (i32.const 1))))".repeat(COUNT));
-    let uses: String = (1..COUNT).map(|local| format!("local.get {local} i32.add ")).collect();
-    with_core_module(&format!(
-        "(func (export \"f\") (param i32) (result i32) (local{locals}) {blocks} local.get 0 {uses})"
-    ))
-}
-
 #[tokio::test]
 async fn a_module_that_runs_away_with_the_compiler_is_stopped_by_memory_or_by_time() {
     let bomb = compiler_bomb();
@@ -41,10 +30,7 @@ async fn a_module_that_runs_away_with_the_compiler_is_stopped_by_memory_or_by_ti
     ] {
         let street = Street::running(bomb.clone(), &[flag]).await;
         street.wait_rejection(refusal).await;
-        let tasks = std::fs::read_dir(format!("/proc/{}/task", street.host.pid())).unwrap();
-        let children: String =
-            tasks.flat_map(|task| std::fs::read_to_string(task.unwrap().path().join("children"))).collect();
-        assert_eq!(children, "", "the compiler lives on");
+        assert_eq!(street.host.children(), [], "the compiler lives on");
     }
 }
 
@@ -119,14 +105,14 @@ async fn start_and_route_may_neither_spin_nor_sleep() {
             "did not return within 300ms",
         ),
     ];
-    for (export, message, field) in [("start", "plugin is waiting", "reason"), ("route", "route failed", "error")] {
+    for (export, message) in [("start", "plugin is waiting"), ("route", "route failed")] {
         for (step, limits, error) in &hangs {
             let hostile = Probe::new().await.with("limits", limits.clone()).with("start", json!(true));
             let mut hostile = hostile.watch(json!({"map": {"type": "router", "name": "maps"}}));
             hostile.config[export] = json!([step]);
             hostile.cluster.create(hostile.map("a", "v", json!({}))).await;
             let street = Street::spawn(&hostile.cluster.clone(), hostile, component("probe"), &[]).await;
-            street.host.wait_log_containing(json!({"message": message, "plugin": "hostile"}), field, error).await;
+            street.host.wait_log_containing(json!({"message": message, "plugin": "hostile"}), "error", error).await;
             street.assert_neighbour_is_well().await;
         }
     }

@@ -65,7 +65,9 @@ async fn a_host_waits_for_a_crd_as_new_as_itself_and_says_how_to_apply_it() {
     cluster.delete(Kind::CRD, &key_of(&crd)).await;
     cluster.wait_gone(Kind::CRD, &key_of(&crd)).await;
     let host = site.host().spawn();
-    host.wait_mention("there is no Plugin CRD; run `kubegraft crd | kubectl apply").await;
+    let fix = "there is no Plugin CRD; run `kubegraft crd | kubectl apply";
+    host.wait_log_containing(json!({"level": "WARN"}), "error", fix).await;
+    assert!(host.wait_log(json!({"message": "connected"})).await["server_version"].is_string());
     assert!(host.passes_probe("/healthz").await && !host.passes_probe("/readyz").await);
 
     cluster.install_crd(crd.clone()).await;

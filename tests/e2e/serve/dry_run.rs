@@ -23,7 +23,9 @@ async fn a_dry_run_says_what_it_would_do_and_does_it_only_once_it_is_live() {
     let finding = format!("{}: would create ConfigMap {}", probe.key("run-0"), probe.key("made"));
     let summary = json!({"wouldWrite": 1, "stopped": 0, "examples": [finding]});
     site.cluster.wait_for(Kind::PLUGIN, &site.key("a"), |it| it["status"]["dryRun"] == summary).await;
-    assert_contains(&scene.command(&["status", "a"]).unwrap(), &finding);
+    let status = scene.command(&["status", "a"]).unwrap();
+    assert_contains(&status, "would write for 1 key, and stopped for 0");
+    assert_contains(&status, &finding);
     let why = output_of(&mut site.why(&probe.namespace, "lease/run-0")).unwrap();
     assert_contains(&why, "+  v: v1");
     assert_contains(&why, "record the Event Made (Warning): withheld");

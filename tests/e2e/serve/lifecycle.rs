@@ -168,7 +168,7 @@ async fn status_shows_each_plugin_and_a_lone_host_that_stops_says_so() {
     assert_eq!(scene.command(&["status"]).unwrap(), table);
     assert_contains(&scene.command(&["status", "a"]).unwrap(), &format!("Module:     {digest}, since generation 1"));
     let listed: Value = serde_json::from_str(&scene.command(&["status", "-o", "json"]).unwrap()).unwrap();
-    assert_eq!(listed, json!([{"name": "a", "generation": 1, "status": status}]));
+    assert_eq!(listed, json!({"plugins": [{"name": "a", "generation": 1, "status": status}]}));
     assert_contains(&scene.command(&["status", "b"]).unwrap_err(), "there is no Plugin `b`");
 
     assert!(host.stop().await.success());

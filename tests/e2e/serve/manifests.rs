@@ -51,6 +51,33 @@ fn a_crd_is_marked_against_pruning() {
 }
 
 #[test]
+fn the_plugin_is_named_after_its_module_whatever_the_file_is_called() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("widget-v2.wasm");
+    fs::copy(component("widget"), &file).unwrap();
+    let plugin = manifests(&file, &json!({}), &["--host-namespace=home"]).pop().unwrap();
+    assert_eq!(key_of(&plugin), "home/widget");
+}
+
+#[test]
+fn a_pull_secret_goes_with_a_reference() {
+    let (reference, secret) = ("registry.test/widget:1", "--pull-secret=login");
+    let plugin = manifests(component("widget"), &json!({}), &["--oci", reference, secret]).pop().unwrap();
+    assert_eq!(plugin["spec"]["source"], json!({"oci": {"ref": reference, "pullSecret": "login"}}));
+    let error = output_of(kubegraft().arg("manifests").arg(component("widget")).arg(secret)).unwrap_err();
+    assert_contains(&error, "--pull-secret is for a registry");
+}
+
+#[tokio::test]
+async fn a_context_is_looked_up_in_the_kubeconfig_that_is_given() {
+    let (cluster, mut command) = (Cluster::home().await, kubegraft());
+    command.arg("manifests").arg(component("widget")).arg("--context=absent");
+    assert_contains(&output_of(&mut command).unwrap_err(), "--kubeconfig <FILE>");
+    let error = output_of(command.arg("--kubeconfig").arg(cluster.kubeconfig())).unwrap_err();
+    assert_contains(&error, "it has no context `absent`");
+}
+
+#[test]
 fn a_module_too_large_for_a_config_map_names_the_alternatives() {
     use sha2::{Digest, Sha256};
 

@@ -106,7 +106,8 @@ async fn a_canary_keeps_its_keys_and_its_step_under_a_new_leader() {
     let has_all = async || Some(keys_in(&standby, "reconciled").len()).filter(|count| *count == 40).ok_or("fewer");
     eventually("the new leader to reconcile every key", has_all).await;
     assert_eq!(keys_in(&standby, "new"), share);
-    site.wait_rollout("a", step).await;
+    let percent = site.wait_rollout("a", step).await["percent"].as_f64();
+    assert_eq!(standby.metrics().await.sum("kubegraft_rollout_percent", &[("plugin", "a")]), percent);
 
     site.edit("a", json!({"rollout": {"interval": "0s"}})).await;
     site.wait_rollout("a", json!({"phase": "Complete"})).await;
@@ -233,6 +234,43 @@ async fn reverting_the_spec_calls_off_a_canary() {
         probe.wait_reconciles(&host, key.split_once('/').unwrap().1, 1).await;
     }
     assert_eq!(keys_in(&host, "new"), BTreeSet::new());
+}
+
+#[tokio::test]
+async fn a_canary_with_one_worker_runs_one_key_at_a_time_until_it_is_called_off() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let host = scene.start().await;
+    let share = scene.submit_many(12).await.iter().filter(|key| Fleet::is_in_share(key, 99)).count();
+    let always = json!([{"do": "log", "message": "in"}, {"do": "sleep", "ms": 50}, {"do": "log", "message": "out"}]);
+    let mut manifest = probe.config["manifest"].clone();
+    manifest["controllers"][0]["workers"] = 1.into();
+    let rollout = json!({"steps": [99], "interval": "1h"});
+    site.edit("a", json!({"config": {"always": always, "manifest": manifest}, "rollout": rollout})).await;
+    site.wait_rollout("a", json!({"phase": "Canary", "reconciled": share})).await;
+    let lines = host.logs(&json!({"level": "WARN", "controller": "probe"}));
+    let messages: Vec<_> = lines.iter().map(|line| line["message"].as_str().unwrap()).take(2 * share).collect();
+    assert_eq!(messages, ["in", "out"].repeat(share));
+
+    site.edit("a", json!({"config": {"always": null, "manifest": probe.config["manifest"]}})).await;
+    site.wait_current("a").await;
+    probe.submit("slow", json!([{"do": "log", "message": "asleep"}, {"do": "sleep", "ms": 100_000}])).await;
+    host.wait_log(json!({"message": "asleep"})).await;
+    probe.run(&host, json!([])).await;
+    assert_eq!(probe.reconciles(&host, "slow"), 0);
+}
+
+#[tokio::test]
+async fn beside_a_canary_each_revision_routes_an_event_once() {
+    let scene @ Scene { site, probe } =
+        &Scene::with(|probe| probe.watch(json!({"map": {"type": "router", "name": "maps"}}))).await;
+    let host = scene.start().await;
+    scene.upgrade(marker(), json!({"steps": [50], "interval": "1h"})).await;
+    site.wait_rollout("a", json!({"phase": "Canary"})).await;
+    let routing = |event: &str| json!({"message": "routing", "fields": {"event": format!("maps Cause::{event}")}});
+    probe.cluster.create(probe.map("a", "1", json!({}))).await;
+    probe.cluster.delete(MAP, &probe.key("a")).await;
+    host.wait_logs(routing(r#"Deleted "1" null"#), 2).await;
+    assert_eq!(host.logs(&routing(r#"Added null "1""#)).len(), 2);
 }
 
 #[tokio::test]

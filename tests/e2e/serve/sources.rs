@@ -4,8 +4,10 @@ use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kubegraft_tests::Module;
+use rustix::process::{Pid, Signal, getpriority_process, kill_process};
 
 use super::*;
+use crate::host::probe::compiler_bomb;
 
 impl Scene {
     /// Installs the probe as `a`, with its module in the ConfigMap `a`.
@@ -48,6 +50,43 @@ async fn a_changed_config_map_is_swapped_in_and_a_bad_one_never() {
     assert_eq!(probe.run(&host, json!([{"do": "load", "key": "k"}])).await, ["kept"]);
     assert_eq!(host.metrics().await.sum("kubegraft_swaps_total", &[("plugin", "a")]), Some(1.0));
     scene.wait_event(&site.key("a"), "Swapped").await;
+}
+
+/// Waits for the host's next compiler, and stops it, so that only a signal can end it.
+async fn frozen_compiler(host: &Host, other_than: Option<Pid>) -> Pid {
+    // Between fork and exec, stopping the child would stop its parent's thread too.
+    let is_compiling = |pid: &Pid| {
+        fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).is_ok_and(|line| line.contains("\0compile\0"))
+    };
+    let next =
+        async || host.children().into_iter().filter(is_compiling).find(|pid| Some(*pid) != other_than).ok_or("none");
+    let compiler = eventually("a compiler", next).await;
+    kill_process(compiler, Signal::STOP).unwrap();
+    compiler
+}
+
+#[tokio::test]
+async fn a_compiler_is_retried_if_lost_gives_way_to_work_and_ends_with_its_module() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let host = site.host().start().await;
+    scene.install_from_config_map().await;
+    scene.wait_active(component("probe")).await;
+
+    scene.store("a", &compiler_bomb()).await;
+    let lost = frozen_compiler(&host, None).await;
+    kill_process(lost, Signal::KILL).unwrap();
+    assert_contains(&scene.message("a", "UpToDate", "InvalidModule").await, "the compiler ended with signal: 9");
+
+    let compiler = frozen_compiler(&host, Some(lost)).await;
+    let niceness = || getpriority_process(Some(compiler)).unwrap();
+    assert_eq!(niceness(), getpriority_process(None).unwrap());
+    probe.submit("busy", json!([{"do": "requeue", "ms": 1}])).await;
+    eventually("it to give way", async || (niceness() >= 10).then_some(()).ok_or(niceness())).await;
+    probe.submit("busy", json!([])).await;
+
+    scene.store("a", &other_build()).await;
+    scene.wait_active(other_build()).await;
+    eventually("it to end", async || (!host.children().contains(&compiler)).then_some(()).ok_or("it lives on")).await;
 }
 
 #[tokio::test]

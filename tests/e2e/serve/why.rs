@@ -1,5 +1,7 @@
 //! `kubegraft why`.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kubegraft_tests::run;
 
@@ -53,7 +55,9 @@ async fn the_leader_tells_what_woke_a_key_what_it_did_and_what_comes_next() {
     assert_contains(&told, "Next: retry 1");
     let json = output_of(site.why(&probe.namespace, "lease/bad").args(["-o", "json"])).unwrap();
     let json: Value = serde_json::from_str(&json).unwrap();
-    assert_eq!(json["plugins"]["a"]["controllers"][0]["reconciles"][0]["ending"], json!({"failed": "one\nline"}));
+    let (plugin, digest) = (&json["plugins"][0], &site.status("a").await["active"]["digest"]);
+    let failure = json!({"outcome": "failed", "error": "one\nline", "digest": digest, "version": "1"});
+    assert!(plugin["name"] == "a" && includes(&plugin["controllers"][0]["reconciles"][0], &failure), "{json}");
     let inquiries = site.cluster.list(Kind::new("kubegraft.io/v1alpha1", "Inquiry"), Some(&site.namespace)).await;
     assert_eq!(inquiries, [Value::Null; 0]);
 }
@@ -120,10 +124,29 @@ async fn a_saved_trace_replays_and_neither_it_nor_the_history_holds_a_secret() {
     probe.submit("x", script).await;
     host.wait_error(&probe.key("x"), "").await;
 
+    // A longer file that all may read is in its place.
+    fs::write(&file, "x".repeat(1 << 20)).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
     let told = save().unwrap();
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     assert_contains(&told, "Outcome: failed for good: [redacted-1]");
-    let shown = told + &std::fs::read_to_string(&file).unwrap();
+    let shown = told + &fs::read_to_string(&file).unwrap();
     assert!(!shown.contains(secret) && !shown.contains(&BASE64_STANDARD.encode(secret)), "{shown}");
     let replayed = run(kubegraft().arg("replay").arg(&file).arg("--plugin").arg(component("probe"))).await;
     assert_eq!(replayed.code, 0, "{replayed:?}");
+}
+
+#[tokio::test]
+async fn recording_is_turned_off_by_name() {
+    let scene @ Scene { site, probe } = &Scene::new().await;
+    let (host, file) = (scene.start().await, tempfile::NamedTempFile::new().unwrap());
+    for (record, lease, is_saved) in [("All", "x", true), ("None", "y", false)] {
+        site.edit("a", json!({"record": record})).await;
+        site.wait_current("a").await;
+        probe.submit(lease, json!([])).await;
+        probe.wait_reconciles(&host, lease, 1).await;
+        let mut why = site.why(&probe.namespace, &format!("lease/{lease}"));
+        let saved = output_of(why.arg("--save-trace").arg(file.path()));
+        assert_eq!(saved.is_ok(), is_saved, "{record}: {saved:?}");
+    }
 }

@@ -1,9 +1,9 @@
 //! Hosts whose user has a plugin's manifest as its RBAC, and no other right.
 
-use std::{cell::OnceCell, fs, path::PathBuf};
+use std::{cell::OnceCell, path::PathBuf};
 
 use kubegraft_tests::{
-    Cluster, Endpoint, Host, HostBuilder, Value, component, eventually, json, kubegraft, manifests, output_of,
+    Cluster, Endpoint, Host, HostBuilder, Value, component, eventually, json, kubegraft, manifests, output_for,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -19,11 +19,9 @@ impl Endpoint for Newcomer<'_> {
 
 /// What `kubegraft inspect` says that a plugin asks for.
 pub fn manifest(plugin: &str, config: &Value) -> Value {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, config.to_string()).unwrap();
     let mut inspect = kubegraft();
-    inspect.arg("inspect").arg(component(plugin)).args(["-o", "json", "--config"]).arg(file.path());
-    serde_json::from_str::<Value>(&output_of(&mut inspect).unwrap()).unwrap()["manifest"].take()
+    inspect.arg("inspect").arg(component(plugin)).args(["-n", "default", "-o", "json"]);
+    output_for(&mut inspect, "--config", config).unwrap().parse::<Value>().unwrap()["manifest"].take()
 }
 
 /// Begins a host that the API server confines to the RBAC that `kubegraft manifests` prints.

@@ -73,6 +73,8 @@ pub async fn run_isolated(test: &str, enclosure: &Enclosure) -> Result<()> {
     command.args(["sh", "-c", JOIN_CGROUPS, "sh"]).args(cgroups.dirs()).arg("--");
     command.arg(env::current_exe()?).args(["--exact", test, "--nocapture", "--format=terse"]);
     command.env(FILES, enclosure.dir()).env("TMPDIR", "/var/tmp");
+    // A user's PATH, kept through sudo for cargo's sake, lacks the folders of nft and iptables.
+    command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").context("PATH is not set")?));
     let settings = kernel_settings();
     let outcome = workspace::run(command).await.context("the isolated run failed");
     cgroups.remove()?;

@@ -78,6 +78,9 @@ impl Node {
         node.launch(Tool::KubeProxy, &[&proxy[..], &[&place[0], &place[1]]].concat()).await?;
         node.launch(Tool::Scheduler, &["--secure-port=0", "--leader-elect=false"]).await?;
         node.cluster.wait_for(Kind::new("v1", "Node"), NAME, |node| is_true(node, "Ready")).await;
+        // A node is Ready without kube-proxy, whose end would only show as pods that never start.
+        let has_rules = async || run("nft", ["list", "table", "ip", "kube-proxy"]).await;
+        kubegraft_tests::eventually("kube-proxy to write its rules", has_rules).await;
         Ok(node)
     }
 

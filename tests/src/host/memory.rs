@@ -14,6 +14,8 @@ pub struct Memory {
     pub peak: f64,
     /// What is resident, with each shared page divided among those who share it.
     pub proportional: f64,
+    /// What is resident and no file's, so that the kernel cannot take it back.
+    pub anonymous: f64,
 }
 
 impl Host {
@@ -25,6 +27,11 @@ impl Host {
             let kibibytes = lines.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
             anyhow::Ok(kibibytes.with_context(|| format!("/proc gives no {name}"))?.parse::<f64>()? * 1024.0)
         };
-        Ok(Memory { resident: bytes("Rss:")?, peak: bytes("VmHWM:")?, proportional: bytes("Pss:")? })
+        Ok(Memory {
+            resident: bytes("Rss:")?,
+            peak: bytes("VmHWM:")?,
+            proportional: bytes("Pss:")?,
+            anonymous: bytes("RssAnon:")?,
+        })
     }
 }

@@ -18,6 +18,12 @@ impl Metrics {
         };
         self.0.lines().filter_map(value).reduce(|sum, value| sum + value)
     }
+
+    /// Whether a series called `name` has all of these labels, with any values.
+    pub fn has(&self, name: &str, labels: &[&str]) -> bool {
+        let mut series = self.0.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
+        series.any(|pairs| labels.iter().all(|label| format!(",{pairs}").contains(&format!(",{label}=\""))))
+    }
 }
 
 impl fmt::Display for Metrics {
@@ -38,5 +44,6 @@ mod tests {
         assert_eq!(metrics.sum("n", &[("a", "x")]), Some(3.0));
         assert_eq!(metrics.sum("n", &[("b", "y z"), ("a", "x")]), Some(1.0));
         assert_eq!(metrics.sum("n", &[("a", "y")]), None);
+        assert!(metrics.has("n", &["a", "b"]) && !metrics.has("n", &["aa", "b"]) && !metrics.has("n_total", &["a"]));
     }
 }

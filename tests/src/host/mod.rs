@@ -8,12 +8,13 @@ mod module;
 mod passes;
 
 use std::{
+    fs,
     path::Path,
     process::{Command, ExitStatus},
 };
 
 use kubegraft::devkit::{Enclosure, Process};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
 pub use self::{
@@ -57,6 +58,14 @@ impl Host {
     /// Its process id.
     pub fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    /// The processes that it has started and that have not ended, such as a compiler.
+    pub fn children(&self) -> Vec<Pid> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).or_fail("list the host's threads");
+        let ids: String =
+            threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
+        ids.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
     }
 
     /// The folder with its `<plugin>.wasm` and `<plugin>.config.json` files, and `host.log`.

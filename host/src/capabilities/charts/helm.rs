@@ -1,6 +1,7 @@
 //! Runs the helm program, with nothing of the host's in its reach.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs::Permissions,
     os::unix::fs::PermissionsExt,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
+use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::{
@@ -40,6 +42,11 @@ pub(crate) async fn find_helm(given: Option<&Path>) -> anyhow::Result<PathBuf> {
         .or_else(on_path)
         .context("it installs charts, and there is no helm on PATH; install Helm 4, or pass --helm FILE")?;
     let program = std::path::absolute(program)?;
+    // Starting helm would delay every load, and a hand-over with it.
+    static SEEN_TO_WORK: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if SEEN_TO_WORK.lock().contains(&program) && program.is_file() {
+        return Ok(program);
+    }
     let check = async {
         let home = private_dir()?;
         let mut probe = isolated(&program, home.path());
@@ -53,6 +60,7 @@ pub(crate) async fn find_helm(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     check.await.with_context(|| {
         format!("it installs charts; install Helm 4, or pass another --helm, as {} does not work", program.display())
     })?;
+    SEEN_TO_WORK.lock().insert(program.clone());
     Ok(program)
 }
 

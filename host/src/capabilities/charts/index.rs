@@ -35,8 +35,7 @@ pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Erro
     let entry =
         versions.iter().find(|entry| entry.version.trim_start_matches('v') == chart.version.trim_start_matches('v'));
     let entry = entry.ok_or_else(|| {
-        let newest: Vec<String> =
-            versions.iter().take(3).map(|entry| crate::capabilities::clip(&entry.version, 64)).collect();
+        let newest: Vec<String> = versions.iter().take(3).map(|entry| crate::model::clip(&entry.version, 64)).collect();
         not_found(format_args!("it has no such version; the newest are {}", newest.join(", ")))
     })?;
     let url = join(&base, entry.urls.first().ok_or_else(|| unusable("its index gives no URL for the chart"))?)?;

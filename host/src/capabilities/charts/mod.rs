@@ -144,7 +144,7 @@ impl Context {
         // A revision runs only if all that it requests is granted.
         if !self.manifest.capabilities.charts.iter().any(|requested| requested.includes(repo)) {
             return Err(Error::forbidden(format_args!(
-                "the chart repository {repo} is not granted; add it to capabilities.charts and pass --allow-chart {repo}"
+                "the manifest does not request the chart repository {repo}; add it to capabilities.charts"
             )));
         }
         let mut network = self.network();

@@ -1,12 +1,13 @@
 //! Charts from an OCI registry. A registry client would dial for itself, past the grants.
 
 use bytes::Bytes;
-use http::{StatusCode, header::WWW_AUTHENTICATE};
+use http::{HeaderMap, StatusCode, header::WWW_AUTHENTICATE};
+use http_auth::ChallengeParser;
 use serde_json::Value;
 use url::Url;
 
 use super::download::{body_of, get, join, unusable, verified};
-use crate::{api::Error, capabilities::network::Network, interface::Chart};
+use crate::{api::Error, capabilities::network::Network, interface::Chart, model::is_digest};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
@@ -19,11 +20,7 @@ pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Erro
 
     let mut reply = get(network, manifest_url.clone(), MANIFEST, None).await?;
     let mut token = None;
-    let challenge = reply.headers().get(WWW_AUTHENTICATE).and_then(|challenge| challenge.to_str().ok());
-    if let Some(url) = challenge
-        .filter(|_| reply.status() == StatusCode::UNAUTHORIZED)
-        .and_then(|challenge| token_url(challenge, &repository))
-    {
+    if let Some(url) = token_url(reply.headers(), &repository).filter(|_| reply.status() == StatusCode::UNAUTHORIZED) {
         let issued = json(&body_of(get(network, url, "application/json", None).await?, "token")?);
         token = issued["token"].as_str().or(issued["access_token"].as_str()).map(str::to_owned);
         reply = get(network, manifest_url, MANIFEST, token.as_deref()).await?;
@@ -31,11 +28,9 @@ pub(super) async fn pull(network: &Network, chart: &Chart) -> Result<Bytes, Erro
 
     let manifest = json(&body_of(reply, "such chart")?);
     let layer = manifest["layers"].as_array().into_iter().flatten().find(|layer| layer["mediaType"] == CHART_LAYER);
-    let is_digest =
-        |digest: &&str| digest.strip_prefix("sha256:").is_some_and(|hash| hash.chars().all(|c| c.is_ascii_hexdigit()));
     let digest = layer
         .and_then(|layer| layer["digest"].as_str())
-        .filter(is_digest)
+        .filter(|digest| is_digest(digest))
         .ok_or_else(|| unusable("that artifact is not a Helm chart"))?;
     let blob = get(network, join(&base, &format!("blobs/{digest}"))?, "*/*", token.as_deref()).await?;
     verified(body_of(blob, "archive for the chart")?, digest)
@@ -46,11 +41,28 @@ fn json(body: &[u8]) -> Value {
 }
 
 /// Where a `Bearer realm="...",service="..."` challenge says that anyone can get a token.
-fn token_url(challenge: &str, repository: &str) -> Option<Url> {
-    let (_, parameters) = challenge.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
-    let parameter = |name: &str| Some(parameters.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
-    let mut url = Url::parse(parameter("realm")?).ok()?;
+fn token_url(headers: &HeaderMap, repository: &str) -> Option<Url> {
+    let texts = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|header| header.to_str().ok());
+    let mut challenges = texts.flat_map(ChallengeParser::new).map_while(Result::ok);
+    let bearer = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))?;
+    let parameter = |wanted| {
+        bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, text)| text.to_unescaped())
+    };
+    let mut url = Url::parse(&parameter("realm")?).ok()?;
     let service = parameter("service").map(|service| ("service", service));
     url.query_pairs_mut().extend_pairs(service).append_pair("scope", &format!("repository:{repository}:pull"));
     Some(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bearer_challenge_is_found_behind_others() {
+        let offered = [r#"Basic realm="a""#, r#"Basic realm="b", Bearer realm="https://a.test/token",service=c"#];
+        let headers = offered.map(|text| (WWW_AUTHENTICATE, text.parse().unwrap())).into_iter().collect();
+        let url = token_url(&headers, "d").unwrap();
+        assert_eq!(url.as_str(), "https://a.test/token?service=c&scope=repository%3Ad%3Apull");
+    }
 }

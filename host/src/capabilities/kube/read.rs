@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, vec};
 
 use super::{Cluster, Operation, options};
 use crate::{
-    api::{Error, Request, Topic},
+    api::{Error, PAGE_SIZE, Request, Topic},
     cache::Watch,
     capabilities::{Call, Purpose},
     interface::Verb,
@@ -12,7 +12,6 @@ use crate::{
     route::Read,
 };
 
-const DEFAULT_PAGE_SIZE: usize = 500;
 /// A page from the cache ends early once it is this large.
 const PAGE_BYTES: usize = 4 << 20;
 const MAX_OPEN_LISTS: usize = 16;
@@ -109,7 +108,7 @@ impl Call {
         operation.authorize(Verb::List, query.namespace.as_deref(), query.fields.only_name())?;
         self.track(operation.topic(), |topic| Read::list(topic, &query));
 
-        let mut limit = options.limit.map_or(DEFAULT_PAGE_SIZE, NonZeroUsize::get);
+        let mut limit = options.limit.map_or(PAGE_SIZE, NonZeroUsize::get);
         if let Some(id) = options.next.as_deref().and_then(|token| token.strip_prefix(CACHED_TOKEN)) {
             let rest = self.lists.take(id)?;
             return Ok(self.lists.page(rest, limit, options.metadata_only));

@@ -22,7 +22,8 @@ use crate::{
     api::{Error, Request},
     cache::Target,
     capabilities::Context,
-    interface::{FieldSelector, Options, Verb},
+    interface::{Options, Verb},
+    model::FieldSelector,
 };
 
 /// Others are dropped. `watch` is set from the verb that was checked.

@@ -12,50 +12,22 @@ use crate::{
     capabilities::Call,
     interface::{Size, Verb},
     journal::{Answer, Blob},
-    model::{Key, Kind, Object},
+    model::{Head, Key, Kind, Names, Object},
 };
 
 /// The API server's own limit.
 pub(super) const MAX_BODY: Size = Size(3 << 20);
 
-/// The parts of a body or a reply that say what it is.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Head {
-    api_version: String,
-    kind: String,
-    metadata: Names,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Names {
-    namespace: Option<String>,
-    name: Option<String>,
-    uid: Option<String>,
-    deletion_timestamp: Option<String>,
-}
-
-impl Head {
-    /// The error quotes nothing, as the body may be a Secret.
-    fn of(body: &[u8]) -> Result<Self, Error> {
-        check_size(body)?;
-        let head: Self = serde_json::from_slice(body).map_err(|error| {
-            Error::bad_request(format_args!(
-                "the object is malformed at line {}, column {}",
-                error.line(),
-                error.column()
-            ))
-        })?;
-        if head.api_version.is_empty() || head.kind.is_empty() {
-            return Err(Error::bad_request("the object needs an apiVersion and a kind"));
-        }
-        Ok(head)
+/// The error quotes nothing, as the body may be a Secret.
+fn head_of(body: &[u8]) -> Result<Head, Error> {
+    check_size(body)?;
+    let head: Head = serde_json::from_slice(body).map_err(|error| {
+        Error::bad_request(format_args!("the object is malformed at line {}, column {}", error.line(), error.column()))
+    })?;
+    if !head.has_kind() {
+        return Err(Error::bad_request("the object needs an apiVersion and a kind"));
     }
-
-    fn name(&self) -> Option<&str> {
-        self.metadata.name.as_deref().filter(|name| !name.is_empty())
-    }
+    Ok(head)
 }
 
 fn check_size(body: &[u8]) -> Result<(), Error> {
@@ -75,8 +47,8 @@ impl Call {
         object: Bytes,
         json: Option<&[u8]>,
     ) -> Result<Answer, Error> {
-        let head = Head::of(&object)?;
-        let operation = self.begin_write(cluster, Kind::new(&head.api_version, &head.kind), json, Verb::Create).await?;
+        let head = head_of(&object)?;
+        let operation = self.begin_write(cluster, head.kind(), json, Verb::Create).await?;
         let namespace = operation.required_namespace(head.metadata.namespace.as_deref())?;
         let (target, name) = match (head.name(), &operation.options.subresource) {
             (None, None) => (Target::Unnamed(namespace.map(Into::into)), None),
@@ -96,8 +68,8 @@ impl Call {
         object: Bytes,
         json: Option<&[u8]>,
     ) -> Result<Answer, Error> {
-        let head = Head::of(&object)?;
-        let operation = self.begin_write(cluster, Kind::new(&head.api_version, &head.kind), json, Verb::Update).await?;
+        let head = head_of(&object)?;
+        let operation = self.begin_write(cluster, head.kind(), json, Verb::Update).await?;
         let key = operation.key(head.metadata.namespace.as_deref(), head.name().unwrap_or_default())?;
         operation.authorize(Verb::Update, key.namespace.as_deref(), Some(&key.name))?;
         operation.authorize_upsert(&key, &head)?;
@@ -119,7 +91,7 @@ impl Call {
         let key = operation.key(namespace, name)?;
         operation.authorize(Verb::Patch, key.namespace.as_deref(), Some(name))?;
         if how == PatchType::Apply {
-            operation.authorize_upsert(&key, &Head::of(&patch)?)?;
+            operation.authorize_upsert(&key, &head_of(&patch)?)?;
         }
         let request = operation.request(key.namespace.as_deref(), Some(name))?;
         let request = request.param_if("force", operation.options.force.then_some(true)).with_patch(how, patch);

@@ -5,14 +5,11 @@ use std::{
     str::FromStr,
 };
 
-use crate::{
-    capabilities::Grants,
-    interface::{Listen, PortRange},
-};
+use crate::interface::{Listen, ParseError, PortRange};
 
 /// Ports that plugins may open, and the address that they are bound on. It parses from
 /// `127.0.0.1:20000-24000` or `[::]:8443`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ListenGrant {
     pub(crate) bind: IpAddr,
     pub(crate) ports: PortRange,
@@ -20,7 +17,7 @@ pub struct ListenGrant {
 
 impl ListenGrant {
     /// Fails unless `bind` is an IP address and `ports` holds a port.
-    pub fn new(bind: &str, ports: PortRange) -> Result<Self, String> {
+    pub(crate) fn new(bind: &str, ports: PortRange) -> Result<Self, String> {
         let bind = bind.parse().map_err(|_| {
             format!("{bind:?} is not an IP address; use 127.0.0.1 for this machine alone, or 0.0.0.0 for all")
         })?;
@@ -29,15 +26,18 @@ impl ListenGrant {
 }
 
 impl FromStr for ListenGrant {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (bind, ports) = text.rsplit_once(':').ok_or("write ADDR:MIN-MAX, such as 127.0.0.1:20000-24000")?;
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let Some((bind, ports)) = text.rsplit_once(':') else {
+            return Err(ParseError("write ADDR:MIN-MAX, such as 127.0.0.1:20000-24000".into()));
+        };
         // `::1:80` could as well be an address with no port.
         if bind.parse::<Ipv6Addr>().is_ok() {
-            return Err(format!("put an IPv6 address in brackets: [{bind}]:{ports}"));
+            return Err(ParseError(format!("put an IPv6 address in brackets: [{bind}]:{ports}")));
         }
-        Self::new(bind.strip_prefix('[').and_then(|bind| bind.strip_suffix(']')).unwrap_or(bind), ports.parse()?)
+        let bind = bind.strip_prefix('[').and_then(|bind| bind.strip_suffix(']')).unwrap_or(bind);
+        Self::new(bind, ports.parse()?).map_err(ParseError)
     }
 }
 
@@ -51,9 +51,8 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
-    pub fn new(request: Option<Listen>, grants: &Grants) -> Self {
-        let fix = request.map(|Listen { ports, .. }| grants.fix(&format!("--allow-listen ADDR:{ports}"), "listen"));
-        Self { request, grants: grants.listen.clone(), fix: fix.unwrap_or_default() }
+    pub fn new(request: Option<Listen>, grants: Vec<ListenGrant>, fix: String) -> Self {
+        Self { request, grants, fix }
     }
 
     /// Fails for a request that the plugin can't do without, and of which nothing is granted.
@@ -68,7 +67,7 @@ impl Permit {
 
     /// Where to bind `port`, which the first grant that holds it decides.
     pub(super) fn address(&self, port: u16) -> Result<SocketAddr, String> {
-        if !self.request.is_some_and(|request| request.ports.contains(port)) {
+        if !self.request.as_ref().is_some_and(|request| request.ports.contains(port)) {
             return Err(format!("the manifest does not request port {port}; add it to capabilities.listen"));
         }
         let grant = self.grants.iter().find(|grant| grant.ports.contains(port));
@@ -80,6 +79,7 @@ impl Permit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::capabilities::Grants;
 
     fn request(ports: &str, optional: bool) -> Option<Listen> {
         Some(Listen { ports: ports.parse().unwrap(), optional })
@@ -100,7 +100,7 @@ mod tests {
             ("127.0.0.1:80-65536", "\"65536\" is not a port"),
             ("127.0.0.1:81-80", "put the lower first"),
         ] {
-            let problem = text.parse::<ListenGrant>().unwrap_err();
+            let problem = text.parse::<ListenGrant>().unwrap_err().to_string();
             assert!(problem.contains(advice), "{text}: {problem}");
         }
     }
@@ -108,17 +108,17 @@ mod tests {
     #[test]
     fn a_port_must_be_both_requested_and_granted() {
         let grants = grants(&["[::1]:15", "127.0.0.1:5-17"]);
-        let permit = Permit::new(request("10-20", false), &grants);
+        let permit = grants.listen_permit(request("10-20", false));
         assert_eq!(permit.address(15).unwrap().to_string(), "[::1]:15");
         assert_eq!(permit.address(17).unwrap().to_string(), "127.0.0.1:17");
         assert!(permit.address(9).unwrap_err().contains("add it to capabilities.listen"));
         assert!(permit.address(18).unwrap_err().contains("--allow-listen ADDR:10-20"));
-        assert!(Permit::new(None, &grants).address(15).is_err());
+        assert!(grants.listen_permit(None).address(15).is_err());
     }
 
     #[test]
     fn only_an_optional_request_may_go_ungranted() {
-        let check = |ports, optional| Permit::new(request(ports, optional), &grants(&["127.0.0.1:5-10"])).check();
+        let check = |ports, optional| grants(&["127.0.0.1:5-10"]).listen_permit(request(ports, optional)).check();
         assert_eq!([check("10-20", false), check("11-20", true)], [Ok(()), Ok(())]);
         assert!(check("11-20", false).unwrap_err().ends_with("pass --allow-listen ADDR:11-20"));
     }

@@ -170,7 +170,7 @@ impl Listeners {
 
 impl Context {
     pub fn listen_permit(&self) -> Permit {
-        Permit::new(self.manifest.capabilities.listen, &self.grants)
+        self.grants.listen_permit(self.manifest.capabilities.listen.clone())
     }
 }
 

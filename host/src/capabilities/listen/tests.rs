@@ -233,7 +233,7 @@ async fn a_failed_trial_undoes_a_close_new_tls_and_a_port_given_to_another_name(
     let listeners = Listeners::new(Script(state.clone()), state);
     let grant: ListenGrant = "127.0.0.1:1-65535".parse().unwrap();
     let request = Listen { ports: grant.ports, optional: false };
-    listeners.confine(Permit::new(Some(request), &Grants { listen: vec![grant], ..Grants::default() }));
+    listeners.confine(Grants { listen: vec![grant], ..Grants::default() }.listen_permit(Some(request)));
     let open = |name: &str, options: Value| listeners.open(None, name, options.to_string().as_bytes()).unwrap();
     let names = ["closed", "secured", "usurped"];
     let ports = names.map(|name| {

@@ -16,8 +16,7 @@ pub(super) fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor, St
     let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<Vec<_>, _>>();
     let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("tls.certificate holds no PEM certificate")?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "tls.key holds no PEM private key")?;
-    #[expect(deprecated, reason = "ring is what kube uses, and it builds with only a C compiler")]
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let config = ServerConfig::builder_with_provider(crate::tls::provider().into())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     let mut config = config.map_err(|error| match error {

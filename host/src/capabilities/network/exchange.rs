@@ -124,7 +124,7 @@ impl Errand {
             if !context.manifest.capabilities.network.iter().any(|requested| requested.includes(&origin)) {
                 return Err(HttpError::NotRequested(origin));
             }
-            context.home.write_deadline().map_err(|error| HttpError::Invalid(error.message))?;
+            context.home.write_deadline().map_err(|_| HttpError::NotLeader)?;
             Ok((send(&context.network(), request, timeouts).await?, open))
         };
         // wasi:http gives the guest only a code, which does not say what to change.

@@ -4,7 +4,7 @@ use std::{net::IpAddr, str::FromStr, sync::LazyLock};
 
 use ipnet::IpNet;
 
-use crate::interface::Origin;
+use crate::interface::{Origin, ParseError};
 
 /// The special-purpose ranges of IANA's registries that are not globally reachable, multicast, the
 /// IPv6 ranges that wrap an IPv4 address, and Azure's host address. IPv6 outside 2000::/3 is not
@@ -49,9 +49,9 @@ impl From<Origin> for NetworkGrant {
 }
 
 impl FromStr for NetworkGrant {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         if text.contains("://") {
             return text.parse::<Origin>().map(Self::from);
         }
@@ -62,7 +62,7 @@ impl FromStr for NetworkGrant {
             Some(Self(Reach::Range { addresses, port: port.map(str::parse).transpose().ok()? }))
         };
         range().ok_or_else(|| {
-            "write an origin such as https://*.example.com, or a range such as 203.0.113.0/24:6443".to_owned()
+            ParseError("write an origin such as https://*.example.com, or a range such as 203.0.113.0/24:6443".into())
         })
     }
 }

@@ -12,14 +12,17 @@ use http::{Method, Request, Response, header::HOST};
 use http_body_util::{BodyExt, Limited, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
-use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
+use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 use url::{Position, Url};
 
 use super::{HttpError, Network, dial};
-use crate::interface::{Origin, Size};
+use crate::{
+    interface::{Origin, Size},
+    tls,
+};
 
 /// In each direction.
 pub(crate) const MAX_BODY: Size = Size(64 << 20);
@@ -104,14 +107,10 @@ where
     }))
 }
 
-/// Trusts the system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace.
 static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    #[expect(deprecated, reason = "ring is what kube uses, and it builds with only a C compiler")]
-    let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = ClientConfig::builder_with_provider(tls::provider().into());
     let config = config.with_safe_default_protocol_versions().expect("ring supports them");
-    Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into()
+    Arc::new(config.with_root_certificates(tls::SYSTEM_ROOTS.clone()).with_no_client_auth()).into()
 });
 
 /// A reply's body, held to its size and pace. Dropping it closes the connection.

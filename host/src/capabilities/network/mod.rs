@@ -36,6 +36,8 @@ pub(crate) enum HttpError {
         "{0} is at an address that is not granted, and a wildcard grants only public ones; grant it by name or CIDR"
     )]
     AddressNotGranted(Origin),
+    #[error("this replica is not the leader, so it sends nothing")]
+    NotLeader,
     #[error("one call may have {0} requests open; finish some first")]
     TooManyOpen(usize),
     #[error("cannot resolve {0}: {1}")]
@@ -67,6 +69,7 @@ impl HttpError {
             Self::Invalid(_) => "HttpRequestUriInvalid",
             Self::NotRequested(_) | Self::NotGranted(_) => "HttpRequestDenied",
             Self::AddressNotGranted(_) => "DestinationIpProhibited",
+            Self::NotLeader => "DestinationUnavailable",
             Self::TooManyOpen(_) => "ConnectionLimitReached",
             Self::Resolve(_, error) if error.kind() == io::ErrorKind::TimedOut => "DnsTimeout",
             Self::Resolve(..) => "DnsError",
@@ -89,6 +92,7 @@ impl From<HttpError> for api::Error {
     fn from(error: HttpError) -> Self {
         match error {
             _ if error.is_refusal() => Self::forbidden(error),
+            HttpError::NotLeader => Self::not_leader(),
             HttpError::Invalid(_) => Self::bad_request(error),
             HttpError::TooLarge(..) => Self::too_large(error),
             _ => Self::unanswered(error),
@@ -160,4 +164,15 @@ pub(super) async fn dial(
         }
     }
     Err(failure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closed_fence_is_an_outage_in_which_nothing_was_sent() {
+        let error = api::Error::from(HttpError::NotLeader);
+        assert_eq!((error.code, error.is_inconclusive()), (503, false));
+    }
 }

@@ -14,17 +14,22 @@ use super::{SandboxFlags, dev::Rebuilder, print, printable_lines, run::PluginFla
 use crate::{
     api::{Disturbance, Mishap},
     interface::Span,
-    project::Project,
+    project::{Language, Project},
     sandbox::Sandbox,
     telemetry::{LogFormat, init_logging},
 };
 
 #[derive(Args)]
 #[command(after_help = "Exits with 0 if every run ends alike, 1 if one does not, and 2 if it could not tell.")]
+// It comes with the other grants, and is refused with a pointer to --home-as.
+#[command(mut_arg("cluster", |arg| arg.hide(true)))]
 pub(super) struct Crashtest {
     /// The plugins, each named after its file [default: the project in this folder]
     #[arg(value_name = "FILE.wasm")]
     files: Vec<PathBuf>,
+    /// The project's language, if the folder has the files of several
+    #[arg(long, value_name = "LANGUAGE", conflicts_with = "files")]
+    lang: Option<Language>,
     /// A shell command, with KUBECONFIG set and kubectl on PATH. The cluster is compared after each
     #[arg(long, value_name = "COMMAND", default_values = ["kubectl apply -f samples", "kubectl delete -f samples --timeout=2m"])]
     step: Vec<String>,
@@ -39,14 +44,15 @@ pub(super) struct Crashtest {
     home_as: Vec<String>,
     /// How long nothing must change for the cluster to count as settled
     #[arg(long, value_name = "DURATION", default_value = "2s")]
-    quiet: Span,
+    settle: Span,
     /// How long it may take to settle after a step
     #[arg(long, value_name = "DURATION", default_value = "90s")]
     timeout: Span,
     #[command(flatten)]
-    plugins: PluginFlags,
-    #[command(flatten)]
     sandbox: SandboxFlags,
+    // Last, as its heading goes on to all that follows.
+    #[command(flatten)]
+    plugins: PluginFlags,
 }
 
 fn pointer(text: &str) -> Result<String, &'static str> {
@@ -59,7 +65,8 @@ impl Crashtest {
         init_logging(LogFormat::Text, tracing::Level::WARN);
         let sandbox = self.sandbox.start(64)?;
         if self.files.is_empty() {
-            let project = Project::find(Path::new("."), None)?.context("there is no project here; give a FILE.wasm")?;
+            let project = Project::find(Path::new("."), self.lang)?;
+            let project = project.context("there is no project here; give a FILE.wasm")?;
             self.files.push(Rebuilder::start(project, sandbox.clone(), false).await?.output().clone());
         }
         let baselines = self.learn(&sandbox).await?;

@@ -14,9 +14,9 @@ use crate::{
     api::{Client, Disturbance},
     cli::dev::{UserCommand, for_throwaway_cluster},
     devkit::ControlPlane,
+    local::Admissions,
     plugin::Host,
     sandbox::Sandbox,
-    source::Admissions,
 };
 
 pub(super) struct Run<'a> {
@@ -65,7 +65,7 @@ impl<'a> Run<'a> {
         let deadline = Instant::now() + self.flags.timeout.0;
         let mut before = Snapshot::of(&self.observer).await?;
         loop {
-            sleep(self.flags.quiet.0).await;
+            sleep(self.flags.settle.0).await;
             let now = Snapshot::of(&self.observer).await?;
             let findings = [now.unrest_since(&before), judge(&now)].concat();
             if findings.is_empty() || Instant::now() >= deadline {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cli::{Exit, process::INTERRUPTED},
     devkit::Tool,
-    source::{Admission, Admissions},
+    local::{Admission, Admissions},
 };
 
 /// A shell reports a process that a signal ended as this plus the signal's number.

@@ -22,8 +22,8 @@ use super::{
 use crate::{
     api::Client,
     devkit::{ControlPlane, Tool},
+    local::LocalPlugins,
     project::{Language, Project},
-    source::LocalPlugins,
 };
 
 #[derive(Args)]

@@ -11,15 +11,16 @@ use futures::{StreamExt, stream};
 
 use self::{progress::Progress, report::Report};
 use super::{
-    ClusterFlags, Output, SandboxFlags,
+    ClusterFlags, HOST_NAMESPACE, Output, SandboxFlags,
     module::{RegistryFlags, load},
+    name::default_name,
     run::ReachFlags,
 };
 use crate::{
     capabilities::Grants,
+    local::read_config,
     plugin::{Host, Preview, Revision},
     sandbox::Module,
-    source::read_config,
     telemetry::{LogFormat, init_logging},
 };
 
@@ -43,9 +44,9 @@ pub(super) struct Diff {
     /// Reconcile only the objects of this namespace [default: all]
     #[arg(long, short)]
     namespace: Option<String>,
-    /// The namespace that it runs in [default: the context's]
-    #[arg(long, value_name = "NAMESPACE")]
-    host_namespace: Option<String>,
+    /// The host's namespace, which it runs in
+    #[arg(long, value_name = "NAMESPACE", default_value = HOST_NAMESPACE)]
+    host_namespace: String,
     /// Show Secret data and credentials
     #[arg(long)]
     show_secrets: bool,
@@ -89,7 +90,7 @@ impl Diff {
         }
         let home = self.home.connect().await?;
         home.version().await?;
-        let namespace = self.host_namespace.as_deref().unwrap_or(home.namespace());
+        let namespace = self.host_namespace.as_str();
         let grants = Grants { is_dry_run: true, ..self.reach.grants().await? };
         let revision = async |(plugin, module): &(&String, Module), config: Option<&Path>| {
             let config = match config {
@@ -107,7 +108,7 @@ impl Diff {
             _ => None,
         };
         let new = revision(last, self.config.as_deref()).await?;
-        let name = self.name.as_deref().unwrap_or(&first.1.info().name);
-        Preview::prepare(&Host::new(home.clone(), sandbox), name, (old, new), self.show_secrets).await
+        let name = self.name.clone().map_or_else(|| default_name(&first.1.info().name), Ok)?;
+        Preview::prepare(&Host::new(home.clone(), sandbox), &name, (old, new), self.show_secrets).await
     }
 }

@@ -17,8 +17,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Saves `package` as `destination`. On success, the file has the pinned checksum.
 pub async fn verified(channel: &Url, package: &Package<'_>, destination: &Path) -> Result<()> {
     // This fails only if a provider is installed already, which serves as well.
-    #[allow(deprecated, reason = "ring is what kube uses, and it builds with only a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::tls::provider().install_default();
     let client = Client::builder()
         .user_agent(concat!("kubegraft/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(STALL_TIMEOUT)

@@ -3,6 +3,7 @@
 use crate::{
     capabilities::{Catalog, Listing},
     interface::{Info, Rule},
+    model::usual_plural,
 };
 
 /// Kubernetes' own API groups, each with its cluster-scoped kinds.
@@ -68,15 +69,4 @@ pub(super) fn complete(catalog: &mut Catalog, info: &Info, rules: &[&Rule]) -> V
         }
     }
     guesses
-}
-
-/// Right for every built-in kind.
-pub(crate) fn usual_plural(kind: &str) -> String {
-    let lower = kind.to_lowercase();
-    match lower.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
-        Some(stem) => format!("{stem}ies"),
-        None if lower == "endpoints" => lower,
-        None if ["s", "x", "ch", "sh"].iter().any(|end| lower.ends_with(end)) => lower + "es",
-        None => lower + "s",
-    }
 }

@@ -11,7 +11,6 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-pub(super) use self::catalog::usual_plural;
 use super::{
     ConfigFrom, crd,
     spec::{
@@ -33,7 +32,7 @@ const PLUGIN_LABEL: &str = "kubegraft.io/plugin";
 /// Where the host is to find the module.
 pub(crate) enum Delivery {
     ConfigMap(Vec<u8>),
-    Oci { reference: String, plain_http: bool, ca_bundle: Option<String> },
+    Oci { reference: String, pull_secret: Option<String>, plain_http: bool, ca_bundle: Option<String> },
     File(String),
 }
 
@@ -138,8 +137,8 @@ impl Installation<'_> {
                 }));
                 source.config_map = Some(KeyRef { name, key: MODULE_KEY.to_owned() });
             }
-            Delivery::Oci { reference, plain_http, ca_bundle } => {
-                source.oci = Some(OciSource { reference, plain_http, ca_bundle, ..OciSource::default() });
+            Delivery::Oci { reference, pull_secret, plain_http, ca_bundle } => {
+                source.oci = Some(OciSource { reference, pull_secret, plain_http, ca_bundle, public_keys: Vec::new() });
             }
             Delivery::File(path) => source.file = Some(FileSource { path }),
         }
@@ -195,7 +194,7 @@ impl Installation<'_> {
         }
         let entry = |grant: &ListenGrant| ListenEntry { bind: grant.bind.to_string(), ports: grant.ports };
         let mut listen: Vec<_> = listen.iter().map(entry).collect();
-        if let Some(Listen { ports, .. }) = requested.listen.filter(|_| listen.is_empty()) {
+        if let Some(Listen { ports, .. }) = requested.listen.clone().filter(|_| listen.is_empty()) {
             listen.push(ListenEntry { bind: "127.0.0.1".to_owned(), ports });
             self.notes.push(format!(
                 "only the host's own pod can reach its listeners; --allow-listen 0.0.0.0:{ports} opens them to others"

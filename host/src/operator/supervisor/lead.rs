@@ -18,7 +18,7 @@ use crate::{
             Phase, Resolved, Status,
         },
     },
-    plugin::{Cause, Held, Setback, version_of},
+    plugin::{Cause, Held, Setback},
 };
 
 /// A hand-over that takes less leaves Ready as it is.
@@ -43,7 +43,7 @@ impl Supervisor {
     async fn enforce(&mut self, object: &PluginObject, publisher: &Publisher) {
         if let Some(running) = &self.running {
             if let Some(revoked) = running.revoked() {
-                tracing::warn!(reason = revoked.message, "the right to a watch has ended");
+                tracing::warn!(reason = ?revoked.cause, error = revoked.message, "the right to a watch has ended");
                 self.running = None;
                 self.plugin.halt();
             } else if object.spec.revokes(&running.spec) {
@@ -119,7 +119,7 @@ impl Supervisor {
             Ok((self.loader.load(&spec, None).await?, spec))
         };
         let ((id, revision), spec) = load.await.inspect_err(|_| self.wanted.staged = None)?;
-        let (digest, version) = (revision.module().digest().to_owned(), version_of(revision.module()));
+        let (digest, version) = (revision.module().digest().to_owned(), revision.module().version());
         let active = Active { digest, version, generation: object.generation, spec: spec.clone() };
         if self.is_under_way(id, &active, object, publisher).await? {
             return Ok(());

@@ -20,7 +20,7 @@ use self::{
     lane::{Lane, Staged},
     rollout::Rollout,
 };
-use super::{PluginObject, inputs::Inputs, loader::Loader, publisher::Publisher, release, serve::Site, status::Active};
+use super::{PluginObject, inputs::Inputs, loader::Loader, publisher::Publisher, release, site::Site, status::Active};
 use crate::{
     capabilities::{Recorder, Report},
     model::Severity,
@@ -124,7 +124,7 @@ impl Supervisor {
     fn begin(&mut self) -> Arc<PluginObject> {
         let object = self.object.borrow().clone();
         self.plugin.log().set_level(object.spec.log_level.as_ref().and_then(|level| level.parse().ok()));
-        *self.plugin.slot().recorded.lock() = object.spec.record;
+        *self.plugin.slot().recorded.lock() = object.spec.record.recorded();
         self.loader.inputs.forget();
         (self.wanted.due, self.last_good.due) = (Some(Instant::now()), Some(Instant::now()));
         object

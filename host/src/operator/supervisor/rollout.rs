@@ -142,7 +142,11 @@ impl Supervisor {
             );
             return Err(Setback::passing(setback.cause, OLD_RETRY, message));
         }
-        tracing::warn!(reason = setback.message, "the old revision cannot run, so the new one gets all keys");
+        tracing::warn!(
+            reason = ?setback.cause,
+            error = setback.message,
+            "the old revision cannot run, so the new one gets all keys"
+        );
         Ok(None)
     }
 
@@ -325,7 +329,9 @@ impl Supervisor {
         }
         match self.loader.warm(&spec, digest).await {
             Ok(()) => tracing::info!(digest, "rollout is on standby"),
-            Err(setback) => tracing::debug!(reason = setback.message, "cannot prepare for the rollout"),
+            Err(setback) => {
+                tracing::debug!(reason = ?setback.cause, error = setback.message, "cannot prepare for the rollout");
+            }
         }
     }
 

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::{Entrant, Held, Plugin};
+use super::{Entrant, Held, Plugin, candidate::Candidate};
 use crate::plugin::{
-    Candidate, Setback, Trial,
-    controller::Controller,
-    running::{Running, version_of},
-    trial::Baseline,
+    revision::{Running, Setback},
+    trial::{Baseline, Trial},
+    work::Controller,
 };
 
 /// A revision that runs beside the current one. The two share the queues that they have in common.
@@ -71,6 +70,7 @@ impl Plugin {
     pub(crate) fn end_trial(&mut self) {
         self.slot.trial.write().take();
         self.canary = None;
+        self.staff();
     }
 
     /// Never waits, so a step happens whole or not at all.
@@ -79,14 +79,16 @@ impl Plugin {
         trial.set_percent(percent);
         self.slot.trial.write().replace(trial.clone());
         if percent == 100 {
-            return self.flip(wired.clone(), controllers);
+            return self.flip(wired.clone(), controllers, Some(trial.clone()));
         }
+        let current = self.slot.current.read().clone();
         for (controller, declared) in controllers.iter().zip(&wired.context.manifest.controllers) {
-            if !self.controllers.iter().any(|current| Arc::ptr_eq(current, controller)) {
-                controller.inbox.queue.set_workers(declared.workers);
-            }
+            let position = self.controllers.iter().position(|current| Arc::ptr_eq(current, controller));
+            let old = position.zip(current.as_ref()).map(|(at, old)| old.context.manifest.controllers[at].workers);
+            // Either revision may depend on running no more keys at once than it asked for.
+            controller.inbox.queue.set_workers(old.map_or(declared.workers, |old| old.min(declared.workers)));
         }
         self.canary = Some(Canary { controllers, _running: wired.run() });
-        tracing::info!(digest = wired.module.digest(), version = version_of(&wired.module), percent, "canary runs");
+        tracing::info!(digest = wired.module.digest(), version = wired.module.version(), percent, "canary runs");
     }
 }

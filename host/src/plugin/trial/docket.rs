@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     model::{Key, clip},
-    plugin::troubles::{PERSISTENT_AFTER, Standing},
+    plugin::revision::{Failure, PERSISTENT_AFTER, Standing},
 };
 
 /// An ordinary error may only mean that the plugin is waiting for something that it has just made.
@@ -15,14 +15,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 /// Once could be an object that was mended, or an outage that ended, between the two calls.
 const CONTRADICTIONS: u32 = 2;
-
-#[derive(Clone, Copy)]
-pub(in crate::plugin) struct Failure<'a> {
-    pub error: &'a str,
-    /// A trap, a limit or a terminal error, which a retry does not usually mend.
-    pub is_grave: bool,
-    pub met_outage: bool,
-}
 
 /// How the old revision's rehearsal of the same call ended.
 #[derive(Clone, Copy, Debug)]

@@ -1,17 +1,23 @@
 //! From bytes to a module: out of the cache, or through the compiler.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 use wasmtime::component::Component;
 
 use super::{Code, Loaded, Module};
 use crate::{
     interface::Info,
+    model::digest_of,
     sandbox::{Sandbox, compiler::invalid, engine::Shared, kept, shape},
 };
+
+/// So many calls within so long.
+const BUSY: (u64, Duration) = (4, Duration::from_millis(100));
 
 impl Sandbox {
     /// Compiles a component, checks that it is a plugin which this host can run, and calls `info`.
@@ -19,7 +25,7 @@ impl Sandbox {
         shape::check_bytes(&bytes)?;
         let bytes = Bytes::from(bytes);
         let hashed = bytes.clone();
-        let digest = self.blocking(move |_| format!("sha256:{}", hex::encode(Sha256::digest(hashed)))).await?;
+        let digest = self.blocking(move |_| digest_of(&hashed)).await?;
         let component = match self.cached(&digest).await? {
             Some(component) => component,
             None => self.compile(&bytes, &digest).await?,
@@ -48,7 +54,7 @@ impl Sandbox {
             return Ok(component);
         }
         let code = match &self.0.compiler {
-            Some(compiler) => compiler.compile(bytes, self.0.layout).await?,
+            Some(compiler) => compiler.compile(bytes, self.0.layout, self.0.busy()).await?,
             None => {
                 let bytes = bytes.clone();
                 let compiled = self.blocking(move |shared| shared.engine.precompile_component(&bytes)).await?;
@@ -66,6 +72,17 @@ impl Sandbox {
 }
 
 impl Shared {
+    /// Returns once plugins are seen to be called steadily.
+    async fn busy(&self) {
+        loop {
+            let before = self.calls_begun.load(Relaxed);
+            tokio::time::sleep(BUSY.1).await;
+            if self.calls_begun.load(Relaxed) - before >= BUSY.0 {
+                return;
+            }
+        }
+    }
+
     /// `code` has just been compiled. If it can be cached, it is mapped from there.
     fn adopt(&self, code: &[u8], digest: &str) -> Result<Component> {
         if let Some(cache) = &self.cache {

@@ -15,8 +15,7 @@ use oci_client::{
 use serde_json::{Value, json};
 use wasmparser::{Parser, Payload};
 
-use super::digest_of;
-use crate::interface::Info;
+use crate::{interface::Info, model::digest_of};
 
 const CONFIG: &str = "application/vnd.wasm.config.v0+json";
 const LAYER: &str = "application/wasm";

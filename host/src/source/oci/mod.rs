@@ -7,8 +7,6 @@ mod reference;
 mod repository;
 mod signature;
 
-use sha2::{Digest, Sha256};
-
 pub(crate) use self::{
     credentials::Credentials,
     http::Access,
@@ -21,13 +19,3 @@ pub(crate) use self::{
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Unusable(String);
-
-fn digest_of(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
-
-/// Whether it could be the result of [`digest_of`], and so is safe in a URL or a message.
-fn is_digest(text: &str) -> bool {
-    let is_hash = |hash: &str| hash.len() == 64 && hash.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    text.strip_prefix("sha256:").is_some_and(is_hash)
-}

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use anyhow::{Context, Result, ensure};
 use url::Url;
 
-use super::is_digest;
+use crate::model::is_digest;
 
 const FORMS: &str = "write REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:HEX, with NAME in lower case";
 
@@ -76,7 +76,8 @@ impl fmt::Display for Reference {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::digest_of, *};
+    use super::*;
+    use crate::model::digest_of;
 
     #[test]
     fn a_reference_reads_back_as_it_prints() {

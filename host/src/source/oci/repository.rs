@@ -11,12 +11,12 @@ use oci_client::manifest::{
 use super::{
     Access, PublicKey, Reference, Unusable,
     artifact::{self, Artifact},
-    digest_of,
     http::{Client, Request},
-    is_digest, signature,
+    signature,
 };
 use crate::{
     interface::{Info, Size},
+    model::{digest_of, is_digest},
     sandbox::MAX_MODULE,
 };
 

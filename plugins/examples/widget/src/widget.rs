@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kubegraft_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Widget {
     pub metadata: ObjectMeta,
@@ -15,13 +15,13 @@ pub struct Widget {
 
 custom_resource!(Widget, group = "example.kubegraft.io", version = "v1", plural = "widgets", scope = Namespaced);
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Spec {
     pub data: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub observed_generation: Option<i64>,

@@ -10,7 +10,7 @@ pub const FINALIZER: &str = "inmemorymachine.infrastructure.cluster.x-k8s.io";
 const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct InMemoryMachine {
     pub metadata: ObjectMeta,
@@ -26,7 +26,7 @@ custom_resource!(
     scope = Namespaced,
 );
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct InMemoryMachineSpec {
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
@@ -36,14 +36,14 @@ pub struct InMemoryMachineSpec {
     pub behaviour: Behaviour,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct InMemoryMachineStatus {
     pub ready: bool,
     pub conditions: Conditions,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Machine {
     pub metadata: ObjectMeta,
@@ -52,7 +52,7 @@ pub struct Machine {
 
 custom_resource!(Machine, group = "cluster.x-k8s.io", version = "v1beta1", plural = "machines", scope = Namespaced);
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineSpec {
     cluster_name: String,
@@ -60,7 +60,7 @@ pub struct MachineSpec {
     pub version: Option<String>,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Bootstrap {
     pub data_secret_name: Option<String>,

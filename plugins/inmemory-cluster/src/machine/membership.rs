@@ -26,7 +26,7 @@ pub fn leave(machine: &Key) -> Result<()> {
         }
     }
     mux::remove_api_server(&cluster, name)?;
-    state::remove(&entry(machine))
+    state::delete(&entry(machine))
 }
 
 fn entry(machine: &Key) -> String {

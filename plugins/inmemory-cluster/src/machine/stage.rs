@@ -40,7 +40,7 @@ impl Stage {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Behaviour {
     vm: Component,
@@ -49,14 +49,14 @@ pub struct Behaviour {
     api_server: Component,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Component {
     provisioning: Provisioning,
 }
 
 /// Text, so that a mistake is reported in the status and does not keep the object from being read.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 struct Provisioning {
     startup_duration: String,

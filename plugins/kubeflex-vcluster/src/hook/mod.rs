@@ -12,7 +12,7 @@ use crate::{deletion, plane::ControlPlane};
 const FIELD_MANAGER: &str = "kubeflex";
 
 /// A list of templates, each of a whole object.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct PostCreateHook {
     metadata: ObjectMeta,
@@ -27,7 +27,7 @@ custom_resource!(
     scope = Cluster,
 );
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct Spec {
     templates: Vec<Value>,
@@ -85,7 +85,7 @@ fn apply(object: Value, plane: &ControlPlane) -> Result<()> {
     let key = if resource.namespaced { plane.child(object.name()) } else { Key::cluster_scoped(object.name()) };
     let send = |object: &DynamicObject, manager: &str| {
         let api = client.dynamic(kind.clone()).field_manager(manager);
-        let applied = api.patch_with(&key, &Patch::Apply(serde_json::to_value(object)?));
+        let applied = api.patch_key(&key, &Patch::Apply(serde_json::to_value(object)?));
         applied.map(drop).map_err(|error| explain(error, &kind).context(format!("applying {} {key}", kind.name())))
     };
     if resource.namespaced {

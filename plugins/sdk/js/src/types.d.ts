@@ -40,7 +40,7 @@ export interface ListOptions extends ReadOptions {
 
 export interface WriteOptions {
   subresource?: string;
-  /** Who owns the written fields. Default: the plugin's name. */
+  /** Who owns the written fields. Default: the name that the plugin runs under. */
   fieldManager?: string;
   fieldValidation?: "Ignore" | "Warn" | "Strict";
   dryRun?: boolean;

@@ -17,7 +17,7 @@ from .errors import (
     NotFoundError,
     TerminalError,
 )
-from .manifest import Controller, Finalizer, Limits, Manifest, Requeue, Rule, Watch
+from .manifest import Capabilities, Controller, Finalizer, Limits, Manifest, Requeue, Rule, Watch
 from .mappings import WatchEvent
 from .metrics import Counter, Gauge, Histogram
 from .names import Cluster, Key, Kind, Object
@@ -26,6 +26,7 @@ __all__ = [
     "AlreadyExistsError",
     "Api",
     "ApiError",
+    "Capabilities",
     "Cluster",
     "ConflictError",
     "Controller",

@@ -51,7 +51,7 @@ class Rule:
     _: KW_ONLY
     subresource: str | None = None
     namespace: str | None = None
-    names: Sequence[str] | None = None
+    resource_names: Sequence[str] | None = None
     cluster: str | None = None
 
     def __post_init__(self) -> None:
@@ -71,7 +71,7 @@ class Rule:
                 "namespace": self.namespace,
                 "api_groups": [self.kind.group],
                 "resources" if self.kind.plural else "kinds": [(self.kind.plural or self.kind.kind) + suffix],
-                "resource_names": self.names,
+                "resource_names": self.resource_names,
             }
         )
 
@@ -133,6 +133,16 @@ class Finalizer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What the operator must grant. A cluster that a watch or a rule names is requested by that."""
+
+    charts: Sequence[str] = ()
+    """The Helm repositories that the plugin installs from."""
+    connect: bool = False
+    """Whether it uses `Cluster.from_kubeconfig`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Limits:
     """What the plugin needs, where the host's defaults won't do. Sizes are such as `128Mi`."""
 
@@ -150,13 +160,10 @@ class Manifest:
     rules: Sequence[Rule] = ()
     finalizers: Sequence[Finalizer] = ()
     metrics: Sequence[Metric] = ()
+    capabilities: Capabilities = Capabilities()
     limits: Limits = Limits()
     start: Callable[[], None] | None = None
     """Runs alone before each revision's first reconcile, to rebuild `state`."""
-    charts: Sequence[str] = ()
-    """The Helm repositories that it installs from."""
-    connect: bool = False
-    """Whether it uses `Cluster.from_kubeconfig`."""
     reuse_instances: bool = False
     """Lets the host use an instance for many calls, so that globals may or may not survive a call."""
 
@@ -186,7 +193,7 @@ class Manifest:
             "finalizers": [_json.document(vars(entry) | _type_of(entry.kind)) for entry in self.finalizers],
             "metrics": [metric.document() for metric in self.metrics],
             "limits": _json.document(vars(self.limits) | spans),
-            "capabilities": {"clusters": clusters, "charts": self.charts, "connect": self.connect},
+            "capabilities": {"clusters": clusters, **_json.document(vars(self.capabilities))},
             "start": self.start is not None,
         } | ({"reuseInstances": True} if self.reuse_instances else {})
 

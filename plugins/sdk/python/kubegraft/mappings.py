@@ -40,7 +40,7 @@ def nothing() -> Mapping:
     return Mapping({"type": "none"})
 
 
-def own_key() -> Mapping:
+def to_self() -> Mapping:
     """The object's own namespace and name: the default of the primary watch."""
     return Mapping({"type": "self"})
 

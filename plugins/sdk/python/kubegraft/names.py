@@ -53,7 +53,7 @@ class Cluster:
 
     @classmethod
     def from_kubeconfig(cls, kubeconfig: str | bytes, context: str | None = None) -> Self:
-        """A cluster whose credentials the plugin holds. The manifest needs `connect=True`."""
+        """A cluster whose credentials the plugin holds. The manifest needs `Capabilities(connect=True)`."""
         return cls(kubeconfig=kubeconfig.encode() if isinstance(kubeconfig, str) else kubeconfig, context=context)
 
 

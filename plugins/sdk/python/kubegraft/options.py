@@ -35,7 +35,7 @@ class Write(TypedDict, total=False):
 
     subresource: str
     field_manager: str
-    """Who owns the written fields. Default: the plugin's name."""
+    """Who owns the written fields. Default: the name that the plugin runs under."""
     field_validation: Literal["Ignore", "Warn", "Strict"]
     dry_run: bool
 

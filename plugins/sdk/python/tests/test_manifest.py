@@ -28,6 +28,14 @@ def test_a_watch_brings_its_rights_and_its_cluster():
     assert document["start"] is False
 
 
+def test_capabilities_and_resource_names_are_spelled_as_in_the_manifest():
+    capabilities = kg.Capabilities(charts=["https://charts.example"], connect=True)
+    rule = Rule(POD, ["get"], resource_names=["a"])
+    document = Manifest(controllers=[], rules=[rule], capabilities=capabilities).document()
+    assert document["capabilities"] == {"clusters": [], "charts": ["https://charts.example"], "connect": True}
+    assert document["rules"][0]["resourceNames"] == ["a"]
+
+
 def test_spans_round_up_to_milliseconds():
     limits = kg.Limits(memory="128Mi", cpu_time=timedelta(microseconds=1))
     document = Manifest(controllers=[deployments(resync=timedelta(minutes=1))], limits=limits).document()

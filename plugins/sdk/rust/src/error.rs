@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::{Error, Key, Kind, Result, host};
+use crate::{Error, Key, Kind, Result, host, sealed::Sealed};
 
 /// A refusal by the API server or the host: a Kubernetes Status.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +62,7 @@ impl std::error::Error for Terminal {
 }
 
 /// Tells errors apart, through any context that was added to them.
-pub trait ErrorExt {
+pub trait ErrorExt: Sealed {
     /// The refusal that caused this error, if one did.
     fn api(&self) -> Option<&ApiError>;
 
@@ -110,6 +110,8 @@ pub trait ErrorExt {
     }
 }
 
+impl Sealed for Error {}
+
 impl ErrorExt for Error {
     fn api(&self) -> Option<&ApiError> {
         self.chain().find_map(|cause| cause.downcast_ref().or_else(|| cause.downcast_ref::<Terminal>()?.0.api()))
@@ -125,7 +127,7 @@ impl ErrorExt for Error {
 }
 
 /// Shorthands for [`ErrorExt`] on a result.
-pub trait ResultExt<T> {
+pub trait ResultExt<T>: Sealed {
     /// Makes a failure one that is not retried.
     fn terminal(self) -> Result<T>;
     /// Turns "not found" into `None`.
@@ -133,6 +135,8 @@ pub trait ResultExt<T> {
     /// Turns "already exists" into `None`.
     fn ignore_already_exists(self) -> Result<Option<T>>;
 }
+
+impl<T, E> Sealed for Result<T, E> {}
 
 impl<T, E: Into<Error>> ResultExt<T> for Result<T, E> {
     fn terminal(self) -> Result<T> {

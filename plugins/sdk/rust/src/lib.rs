@@ -37,6 +37,8 @@
 //! block instead of awaiting. Take the time from [`time`] and random bytes from [`random`], since `std`
 //! has neither on `wasm32-unknown-unknown`. [`testing`] runs a plugin in a native unit test.
 
+#[cfg(all(target_family = "wasm", feature = "allocator"))]
+mod allocator;
 mod api;
 mod config;
 mod error;
@@ -61,8 +63,8 @@ pub use serde_json;
 
 pub use crate::{
     api::{
-        Api, ApiResource, Change, Chart, Client, DeleteParams, FieldValidation, ListParams, Patch, Preconditions,
-        Propagation, Release, Releases, Stored,
+        Api, ApiResource, Change, Chart, Client, DeleteParams, FieldValidation, ListParams, Patch, Propagation,
+        Release, Releases, Stored,
     },
     config::NoConfig,
     error::{ApiError, ErrorExt, ResultExt},
@@ -78,6 +80,11 @@ pub mod prelude {
         ErrorExt, Filter, Key, Kind, ListParams, Manifest, NoConfig, Object, ObjectMeta, Result, ResultExt, Rule,
         Stored, Verb, Watch, WatchEvent, bail, custom_resource, ensure, log, plugin,
     };
+}
+
+mod sealed {
+    /// Keeps a trait from being implemented elsewhere, so that it can gain methods.
+    pub trait Sealed {}
 }
 
 /// What the macros expand to.

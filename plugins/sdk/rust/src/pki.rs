@@ -29,6 +29,7 @@ use x509_cert::{
 use crate::{Context, Result, ensure, keys, random, time};
 
 /// A private key and what may be published of it, both as PEM.
+#[non_exhaustive]
 pub struct Pair {
     /// A certificate, or a bare public key.
     pub public: String,
@@ -37,13 +38,23 @@ pub struct Pair {
 }
 
 /// What a certificate says of its holder.
+#[must_use]
 pub struct Holder<'a> {
-    /// As RFC 4514 writes it: `CN=admin,O=system:masters`.
-    pub subject: &'a str,
-    /// The hosts and addresses that it serves.
-    pub alternative_names: Vec<GeneralName>,
-    /// Its extended key usages.
-    pub purposes: &'a [ObjectIdentifier],
+    subject: &'a str,
+    alternative_names: Vec<GeneralName>,
+    purposes: &'a [ObjectIdentifier],
+}
+
+impl<'a> Holder<'a> {
+    /// Takes a subject as RFC 4514 writes it, such as `CN=admin,O=system:masters`, and its extended key usages.
+    pub fn new(subject: &'a str, purposes: &'a [ObjectIdentifier]) -> Self {
+        Self { subject, alternative_names: Vec::new(), purposes }
+    }
+
+    /// The hosts and addresses that it serves. Default: none.
+    pub fn alternative_names(self, names: impl IntoIterator<Item = GeneralName>) -> Self {
+        Self { alternative_names: names.into_iter().collect(), ..self }
+    }
 }
 
 /// A root's certificate and key.

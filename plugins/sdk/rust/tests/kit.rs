@@ -75,7 +75,7 @@ fn the_rules_bound_verbs_namespaces_names_and_subresources() {
         maps.create(&map("a", "x")).unwrap();
         secrets.get_opt(&only).unwrap();
         secrets.list(&ListParams::default().fields("metadata.name=only")).unwrap();
-        Api::<Deployment>::home().patch_with(&web, &nothing).unwrap();
+        Api::<Deployment>::home().patch_key(&web, &nothing).unwrap();
         for (index, refused) in [
             maps.create(&map("b", "x")).map(drop),
             maps.list(&ListParams::default()).map(drop),
@@ -84,7 +84,7 @@ fn the_rules_bound_verbs_namespaces_names_and_subresources() {
             secrets.create(&secret).map(drop),
             secrets.delete(&secret).map(drop),
             Api::<Deployment>::home().patch_subresource::<Deployment>(&web, "status", &nothing).map(drop),
-            Api::<Deployment>::home().patch_with(&web, &Patch::Apply(json!({}))).map(drop),
+            Api::<Deployment>::home().patch_key(&web, &Patch::Apply(json!({}))).map(drop),
             Client::named("other").map(drop),
         ]
         .into_iter()
@@ -181,5 +181,5 @@ fn an_event_that_no_rule_allows_fails_the_test() {
 fn what_cannot_be_imitated_fails_the_test() {
     let host = TestHost::new(KubegraftPlugin);
     let (key, patch) = (host.given(&map("a", "x")), Patch::Strategic(json!({"metadata": {"finalizers": ["a.io/b"]}})));
-    let _ = host.call(|| Api::<ConfigMap>::home().patch_with(&key, &patch));
+    let _ = host.call(|| Api::<ConfigMap>::home().patch_key(&key, &patch));
 }

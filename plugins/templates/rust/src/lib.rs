@@ -37,7 +37,7 @@ fn reconcile(key: &Key) -> Result<Action> {
         ..ConfigMap::default()
     };
     map.set_controller(&object)?;
-    Api::home().force().apply(&map, "starter")?;
+    Api::home().force().apply(&map)?;
 
     let ready = ConditionUpdate::new("Ready", true, "Greeted");
     let generation = object.metadata.generation;

@@ -3,7 +3,7 @@
 use kubegraft_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 pub struct Starter {
     pub metadata: ObjectMeta,
     pub spec: StarterSpec,
@@ -13,13 +13,13 @@ pub struct Starter {
 
 custom_resource!(Starter, group = "example.com", version = "v1", plural = "starters", scope = Namespaced);
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StarterSpec {
     pub name: String,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StarterStatus {
     pub greeting: String,

@@ -116,6 +116,6 @@ fn hand_over(cluster: &mut Stored<VirtualCluster>, service: &Service, descriptio
 
     // The tenant's nodes are virtual, and its node controller must leave them alone.
     let account = Key::namespaced("kube-system", "node-controller");
-    let deleted = tenant.api::<ServiceAccount>().delete_with(&account, &DeleteParams::default());
+    let deleted = tenant.api::<ServiceAccount>().delete_key(&account, &DeleteParams::default());
     deleted.map(drop).with_context(|| format!("deleting ServiceAccount {account} in cluster({id})"))
 }

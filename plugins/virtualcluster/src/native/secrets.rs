@@ -92,14 +92,14 @@ impl<'a> Issuer<'a> {
     /// Servers are clients too: the API server of etcd, and etcd of its peers.
     fn server(&self, common_name: &str, alternative_names: Vec<GeneralName>) -> Result<Secret> {
         let subject = &format!("CN={common_name}");
-        let holder = Holder { subject, alternative_names, purposes: &[ID_KP_SERVER_AUTH, ID_KP_CLIENT_AUTH] };
+        let holder = Holder::new(subject, &[ID_KP_SERVER_AUTH, ID_KP_CLIENT_AUTH]).alternative_names(alternative_names);
         self.authority.issue(holder, self.days).map(tls_secret)
     }
 
     fn kubeconfig(&self, host: &str, user: &str, group: Option<&str>) -> Result<String> {
         let subject = &group.map_or_else(|| format!("CN={user}"), |group| format!("CN={user},O={group}"));
-        let holder = Holder { subject, alternative_names: Vec::new(), purposes: &[ID_KP_CLIENT_AUTH] };
-        let Pair { public, private } = self.authority.issue(holder, self.days)?;
+        let holder = Holder::new(subject, &[ID_KP_CLIENT_AUTH]);
+        let Pair { public, private, .. } = self.authority.issue(holder, self.days)?;
         let [root, certificate, key] =
             [self.authority.certificate_pem()?, public, private].map(|pem| BASE64_STANDARD.encode(pem));
         // Quoted, since YAML would read a VirtualCluster called `123` or `no` as something else.
@@ -128,7 +128,7 @@ current-context: default
     }
 }
 
-fn tls_secret(Pair { public, private }: Pair) -> Secret {
+fn tls_secret(Pair { public, private, .. }: Pair) -> Secret {
     secret("kubernetes.io/tls", [("tls.crt", public), ("tls.key", private)])
 }
 

@@ -85,13 +85,13 @@ fn write(trial: &mut Stored<Trial>) -> Result<Value> {
     let mut map = maps.create(&map)?;
     map.data.get_or_insert_default().insert("update".into(), "yes".into());
     maps.update(&mut map)?;
-    maps.patch_with(&key, &Patch::Merge(json!({"data": {"merge": "yes"}})))?;
-    maps.patch_with(&key, &Patch::Json(json!([{"op": "add", "path": "/data/json", "value": "yes"}])))?;
-    maps.patch_with(&key, &Patch::Strategic(json!({"data": {"strategic": "yes"}})))?;
+    maps.patch_key(&key, &Patch::Merge(json!({"data": {"merge": "yes"}})))?;
+    maps.patch_key(&key, &Patch::Json(json!([{"op": "add", "path": "/data/json", "value": "yes"}])))?;
+    maps.patch_key(&key, &Patch::Strategic(json!({"data": {"strategic": "yes"}})))?;
     let data = Some([("apply", "yes"), ("merge", "forced")].map(|(key, value)| (key.into(), value.into())).into());
     let desired = ConfigMap { metadata: key.metadata(), data, ..ConfigMap::default() };
-    let (applied, _) = maps.clone().force().apply(&desired, "applier")?;
-    maps.delete_with(&suffixed(&key, "doomed"), &DeleteParams::default())?;
+    let (applied, _) = maps.clone().force().field_manager("applier").apply(&desired)?;
+    maps.delete_key(&suffixed(&key, "doomed"), &DeleteParams::default())?;
     trial.status.phase = Some("Written".into());
     Api::home().update_status(trial)?;
     Ok(json!({"data": applied.data}))
@@ -99,13 +99,13 @@ fn write(trial: &mut Stored<Trial>) -> Result<Value> {
 
 fn errors(key: &Key) -> Result<Value> {
     let maps = Api::<ConfigMap>::home();
-    let merge = |key: &Key, patch| maps.patch_with(key, &Patch::Merge(patch));
+    let merge = |key: &Key, patch| maps.patch_key(key, &Patch::Merge(patch));
     let namesake = ConfigMap { metadata: key.metadata(), ..ConfigMap::default() };
     Ok(json!({
         "notFound": refusal(merge(&suffixed(key, "absent"), json!({"data": {"a": "b"}})), Error::is_not_found)?,
         "alreadyExists": refusal(maps.create(&namesake), Error::is_already_exists)?,
         "conflict": refusal(merge(key, json!({"metadata": {"resourceVersion": "1"}})), Error::is_conflict)?,
-        "forbidden": refusal(Api::<Secret>::home().delete_with(key, &DeleteParams::default()), Error::is_forbidden)?,
+        "forbidden": refusal(Api::<Secret>::home().delete_key(key, &DeleteParams::default()), Error::is_forbidden)?,
     }))
 }
 
@@ -121,8 +121,8 @@ fn use_state(prefix: &str, text: &str) -> Result<Value> {
     for name in ["b", "a", "c"] {
         state::set(&format!("{prefix}{name}"), text)?;
     }
-    state::remove(&format!("{prefix}c"))?;
+    state::delete(&format!("{prefix}c"))?;
     let (keys, value) = (state::keys(prefix), state::get::<String>(&format!("{prefix}a"))?);
-    state::remove_prefix(prefix);
+    state::delete_prefix(prefix);
     Ok(json!({"keys": keys, "value": value, "left": state::keys(prefix).len()}))
 }

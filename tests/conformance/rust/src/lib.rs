@@ -19,7 +19,7 @@ struct Config {
     reuse: bool,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct Trial {
     metadata: ObjectMeta,
@@ -29,7 +29,7 @@ struct Trial {
 
 custom_resource!(Trial, group = "conformance.kubegraft.io", version = "v1", plural = "trials", scope = Namespaced);
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct Spec {
     action: String,
@@ -37,7 +37,7 @@ struct Spec {
     number: i64,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct Status {
     phase: Option<String>,

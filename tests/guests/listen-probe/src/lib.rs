@@ -44,7 +44,7 @@ fn start(config: &Config) -> Result<()> {
 
 fn reconcile(key: &Key) -> Result<Action> {
     let data = Api::<ConfigMap>::home().get_opt(key)?.and_then(|map| map.into_inner().data).unwrap_or_default();
-    let tls = data.get("certificate").zip(data.get("key")).map(|(certificate, key)| Tls { certificate, key });
+    let tls = data.get("certificate").zip(data.get("key")).map(|(certificate, key)| Tls::new(certificate, key));
     let outcome = match data.get("port") {
         Some(port) => listen::open(&key.name, port.parse()?, tls),
         None => listen::close(&key.name),

@@ -79,7 +79,10 @@ pub fn text<'a>(step: &'a Value, field: &str) -> &'a str {
 pub fn cluster(step: &Value) -> Result<Cluster, Error> {
     match (step["cluster"].as_str(), step["kubeconfig"].as_str()) {
         (Some(name), _) => Cluster::named(name),
-        (_, Some(kubeconfig)) => Cluster::connect(kubeconfig.as_bytes(), None),
+        (_, Some(kubeconfig)) => {
+            let options = step.get("connect").map(Value::to_string);
+            Cluster::connect(kubeconfig.as_bytes(), options.as_deref().map(str::as_bytes))
+        }
         _ => Ok(Cluster::home()),
     }
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use kubegraft_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 pub struct Widget {
     metadata: ObjectMeta,
     spec: BTreeMap<String, BTreeMap<String, String>>,
     status: Status,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 struct Status {
     conditions: Vec<Condition>,
 }

@@ -19,7 +19,7 @@ struct Config {
     namespace: String,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 struct Probe {
     metadata: ObjectMeta,
     spec: Spec,
@@ -29,7 +29,7 @@ struct Probe {
 
 custom_resource!(Probe, group = "sdk.test.kubegraft.io", version = "v1", plural = "probes", scope = Namespaced);
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 struct Spec {
     action: String,
@@ -37,13 +37,13 @@ struct Spec {
     items: Vec<Item>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 struct Item {
     name: String,
     number: i64,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 struct Status {
     result: Value,
 }
@@ -137,7 +137,7 @@ fn apply(probe: &Probe) -> Result<Value> {
     let metadata =
         ObjectMeta { namespace: probe.key().namespace, name: Some(probe.name().into()), ..Default::default() };
     let secret = Secret { metadata, string_data: Some(probe.spec.data.clone()), ..Secret::default() };
-    Api::home().apply(&secret, "probe")?;
+    Api::home().apply(&secret)?;
     Ok(json!(probe.metadata.generation))
 }
 

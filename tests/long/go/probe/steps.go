@@ -92,7 +92,7 @@ func finalize(ctx context.Context, subject kubegraft.Key, _ string) (any, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := configMaps.AddFinalizer(ctx, object, finalizer); err != nil {
+	if err := configMaps.EnsureFinalizer(ctx, object, finalizer); err != nil {
 		return nil, err
 	}
 	if err := configMaps.Delete(ctx, object, kubegraft.Propagate(kubegraft.Background), kubegraft.GracePeriod(0)); err != nil {
@@ -102,7 +102,7 @@ func finalize(ctx context.Context, subject kubegraft.Key, _ string) (any, error)
 		return nil, err
 	}
 	lingered := object.IsDeleting()
-	if err := configMaps.RemoveFinalizer(ctx, object, finalizer); err != nil {
+	if err := configMaps.ReleaseFinalizer(ctx, object, finalizer); err != nil {
 		return nil, err
 	}
 	_, err = configMaps.Get(ctx, subject)

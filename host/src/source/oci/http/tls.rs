@@ -1,10 +1,6 @@
 //! Which registries' certificates to trust.
 
-use std::{
-    error::Error,
-    io,
-    sync::{Arc, LazyLock},
-};
+use std::{error::Error, io, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
@@ -19,11 +15,7 @@ use rustls::{
 };
 use x509_cert::{Certificate, der::Decode};
 
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
-});
+use crate::tls::{SYSTEM_ROOTS, provider};
 
 pub(super) fn config(ca_bundle: Option<&str>) -> Result<ClientConfig> {
     const BAD_BUNDLE: &str = "the CA bundle is not certificates in PEM; correct --ca-file or spec.source.oci.caBundle";
@@ -33,8 +25,7 @@ pub(super) fn config(ca_bundle: Option<&str>) -> Result<ClientConfig> {
     let (added, ignored) = roots.add_parsable_certificates(given.iter().cloned());
     ensure!(ca_bundle.is_none() || (added > 0 && ignored == 0), BAD_BUNDLE);
 
-    #[expect(deprecated, reason = "ring is what kube uses, and it builds with only a C compiler")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = provider();
     let trust = Trust { roots, given, algorithms: provider.signature_verification_algorithms };
     let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
     Ok(config.dangerous().with_custom_certificate_verifier(Arc::new(trust)).with_no_client_auth())

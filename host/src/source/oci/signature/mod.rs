@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 
 use self::claim::{Flaw, SIGN_PREDICATE, Wanted};
 pub(crate) use self::key::PublicKey;
-use super::{Repository, Unusable, http::Request, is_digest, repository::MAX_MANIFEST};
-use crate::interface::Size;
+use super::{Repository, Unusable, http::Request, repository::MAX_MANIFEST};
+use crate::{interface::Size, model::is_digest};
 
 /// In each place.
 const MAX_SIGNATURES: usize = 32;

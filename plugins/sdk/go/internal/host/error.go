@@ -18,8 +18,18 @@ type Error struct {
 
 func (e *Error) Error() string { return cmp.Or(e.Message, e.Reason) }
 
-// Is matches another Error with the same reason.
+// Is matches another Error with the same code, since servers and later hosts have reasons of their own.
+// AlreadyExists and KindNotServed match only themselves.
 func (e *Error) Is(target error) bool {
 	other, ok := target.(*Error)
-	return ok && other.Reason == e.Reason
+	if !ok {
+		return false
+	}
+	if e.standsApart() || other.standsApart() {
+		return e.Reason == other.Reason
+	}
+	return e.Code == other.Code
 }
+
+// standsApart reports whether the reason means something else than its code usually does.
+func (e *Error) standsApart() bool { return e.Reason == "AlreadyExists" || e.Reason == "KindNotServed" }

@@ -9,8 +9,8 @@ from ..names import Kind
 def check(manifest: Manifest, request: Request) -> None:
     """Raises the `ForbiddenError` that a missing rule would cause."""
     if request.cluster.kubeconfig is not None:
-        if not manifest.connect:
-            raise ForbiddenError(403, "Forbidden", "the manifest needs `connect=True`")
+        if not manifest.capabilities.connect:
+            raise ForbiddenError(403, "Forbidden", "the manifest needs `Capabilities(connect=True)`")
         return
     subresource = request.options.get("subresource")
     for verb in _verbs(request):
@@ -39,5 +39,5 @@ def _allows(rule: Rule, verb: str, request: Request) -> bool:
         and rule.kind.kind in (kind.kind, "*")
         and rule.subresource == request.options.get("subresource")
         and rule.namespace in (None, request.key.namespace)
-        and (not rule.names or (verb != "create" and name in rule.names))
+        and (not rule.resource_names or (verb != "create" and name in rule.resource_names))
     )

@@ -9,22 +9,23 @@ use crate::{Key, Kind, Resource, Result, host::PatchType};
 const SHAPE_ANNOTATION_PREFIX: &str = "applied.kubegraft.io/";
 
 impl<K: Resource> Api<K> {
-    /// Applies an object on the server as the field manager `manager`, unless the stored one already
-    /// has these fields and values. Needs `get`, `create` and `patch`. A field that another manager
-    /// owns is a conflict, unless [forced](Self::force). A status subresource is left alone.
+    /// Applies an object on the server, unless the stored one already has these fields and values.
+    /// Needs `get`, `create` and `patch`. A field that another manager owns is a conflict, unless
+    /// [forced](Self::force). A status subresource is left alone.
     ///
     /// Values alone can't show that a field is no longer applied, so the object gets an annotation,
     /// `applied.kubegraft.io/<hash>`, that stands for which fields were. The hash covers no value.
-    /// [`patch_with`](Self::patch_with) applies without it, every time.
-    pub fn apply(&self, object: &K, manager: &str) -> Result<(Stored<K>, Change)> {
-        let mut endpoint = self.endpoint.clone();
-        endpoint.field_manager = Some(manager.into());
-        let (json, change) = apply(&endpoint, &object.key(), self.body(object)?, manager)?;
+    /// [`patch_key`](Self::patch_key) applies without it, every time.
+    ///
+    /// Plugins that apply the same fields to one object should each name a
+    /// [`field_manager`](Self::field_manager), or one takes the other's annotation for its own.
+    pub fn apply(&self, object: &K) -> Result<(Stored<K>, Change)> {
+        let (json, change) = apply(&self.endpoint, &object.key(), self.body(object)?)?;
         Ok((self.decode(json)?, change))
     }
 }
 
-fn apply(endpoint: &Endpoint, key: &Key, mut desired: Value, manager: &str) -> Result<(Vec<u8>, Change)> {
+fn apply(endpoint: &Endpoint, key: &Key, mut desired: Value) -> Result<(Vec<u8>, Change)> {
     fold_string_data(&endpoint.kind, &mut desired);
     if let Some(fields) = desired.as_object_mut()
         && fields.contains_key("status")
@@ -32,6 +33,8 @@ fn apply(endpoint: &Endpoint, key: &Key, mut desired: Value, manager: &str) -> R
     {
         fields.remove("status");
     }
+    // Only the host knows the default manager's name.
+    let manager = endpoint.field_manager.as_deref().unwrap_or_default();
     // The hash is in the key, so the server drops the last one and managers never conflict over it.
     let annotation = format!("{SHAPE_ANNOTATION_PREFIX}{:016x}", hash_shape(hash(FNV_OFFSET, manager), &desired));
     desired["metadata"]["annotations"][annotation] = "".into();

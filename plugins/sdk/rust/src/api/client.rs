@@ -42,6 +42,12 @@ impl Client {
         Ok(Self(Rc::new(host::Cluster::connect(kubeconfig, None).map_err(error::from_host)?)))
     }
 
+    /// As [`connect`](Self::connect), with another of the kubeconfig's contexts than the current one.
+    pub fn connect_context(kubeconfig: &[u8], context: &str) -> Result<Self> {
+        let options = serde_json::json!({"context": context}).to_string();
+        Ok(Self(Rc::new(host::Cluster::connect(kubeconfig, Some(options.as_bytes())).map_err(error::from_host)?)))
+    }
+
     /// The cluster's Helm releases.
     pub fn releases(&self) -> Releases {
         Releases(self.clone())

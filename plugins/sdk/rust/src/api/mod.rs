@@ -15,7 +15,7 @@ use std::marker::PhantomData;
 use self::endpoint::Endpoint;
 pub use self::{
     client::{ApiResource, Client},
-    params::{DeleteParams, FieldValidation, ListParams, Preconditions, Propagation},
+    params::{DeleteParams, FieldValidation, ListParams, Propagation},
     releases::{Chart, Release, Releases},
     request::Patch,
     stored::Stored,
@@ -71,7 +71,7 @@ impl<K> Api<K> {
         self
     }
 
-    /// Names who owns the written fields. Default: the plugin's name.
+    /// Names who owns the written fields. Default: the name that the plugin runs under.
     pub fn field_manager(mut self, name: impl Into<String>) -> Self {
         self.endpoint.field_manager = Some(name.into());
         self

@@ -46,29 +46,50 @@ impl ListParams {
 
 /// How to delete an object.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct DeleteParams {
+    pub(super) propagation: Option<Propagation>,
+    pub(super) grace_period_seconds: Option<u32>,
+    pub(super) preconditions: Option<Preconditions>,
+}
+
+impl DeleteParams {
     /// What happens to its dependents. The default depends on the kind.
-    pub propagation: Option<Propagation>,
+    pub fn propagation(self, propagation: Propagation) -> Self {
+        Self { propagation: Some(propagation), ..self }
+    }
+
     /// How long it has to terminate.
-    pub grace_period_seconds: Option<u32>,
-    /// Makes the delete a conflict unless the object still matches.
-    pub preconditions: Option<Preconditions>,
+    pub fn grace_period_seconds(self, seconds: u32) -> Self {
+        Self { grace_period_seconds: Some(seconds), ..self }
+    }
+
+    /// Makes the delete a conflict unless it is this object, and not a later one of the same name.
+    pub fn if_uid(mut self, uid: impl Into<String>) -> Self {
+        self.preconditions.get_or_insert_default().uid = Some(uid.into());
+        self
+    }
+
+    /// Makes the delete a conflict unless the object still has this version.
+    pub fn if_resource_version(mut self, version: impl Into<String>) -> Self {
+        self.preconditions.get_or_insert_default().resource_version = Some(version.into());
+        self
+    }
 }
 
 /// What a delete expects of the object.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Preconditions {
-    /// That it is this object, and not a later one of the same name.
+pub(super) struct Preconditions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
-    /// That it has not changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_version: Option<String>,
 }
 
 /// What happens to the dependents of a deleted object.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
 pub enum Propagation {
     /// They stay.
     Orphan,
@@ -80,6 +101,7 @@ pub enum Propagation {
 
 /// What the API server does about unknown and repeated fields in a write.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
 pub enum FieldValidation {
     /// Drops them.
     Ignore,

@@ -8,6 +8,7 @@ use crate::{ApiError, Key, Resource, Result, ResultExt, ensure, host::PatchType,
 
 /// A patch written by hand.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Patch {
     /// A JSON merge patch (RFC 7386).
     Merge(Value),
@@ -32,13 +33,13 @@ impl Patch {
 
 impl<K: Resource> Api<K> {
     /// Sends a patch to whichever object has this key.
-    pub fn patch_with(&self, key: &Key, patch: &Patch) -> Result<Stored<K>> {
+    pub fn patch_key(&self, key: &Key, patch: &Patch) -> Result<Stored<K>> {
         let (how, body) = patch.parts();
         self.decode(self.endpoint.patch(key, how, body, None)?)
     }
 
     /// Deletes whichever object has this key, and says whether there was one.
-    pub fn delete_with(&self, key: &Key, params: &DeleteParams) -> Result<bool> {
+    pub fn delete_key(&self, key: &Key, params: &DeleteParams) -> Result<bool> {
         Ok(self.endpoint.delete(key, params).ignore_not_found()?.is_some())
     }
 

@@ -1,11 +1,12 @@
 //! An object that remembers what the cluster holds.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     ops::{Deref, DerefMut},
 };
 
-use serde_json::Value;
+use serde_json::{Map, Value, value::RawValue};
 
 use crate::{Context, Kind, Object, ObjectMeta, Resource, Result, json};
 
@@ -21,10 +22,19 @@ pub struct Stored<K> {
     unedited: Option<Box<K>>,
 }
 
-/// An object's whole JSON, before and after its edits.
+/// An object's JSON, before and after its edits.
 pub(super) struct Edit {
     pub old: Value,
     pub new: Value,
+}
+
+/// How much of an object an [`Edit`] holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    Whole,
+    /// Its metadata, and the top-level fields with an edit in them. Trees of the others would be
+    /// most of what a patch costs.
+    Edited,
 }
 
 impl<K: Resource> Stored<K> {
@@ -39,21 +49,36 @@ impl<K: Resource> Stored<K> {
     }
 
     /// What was edited, if anything.
-    pub(super) fn edit(&self) -> Result<Option<Edit>> {
-        let Some(unedited) = &self.unedited else { return Ok(None) };
-        Edit::between(&self.json, &serde_json::to_vec(&**unedited)?, &serde_json::to_vec(&self.object)?)
+    pub(super) fn edit(&self, extent: Extent) -> Result<Option<Edit>> {
+        let Some(unedited) = self.unedited.as_deref().filter(|unedited| **unedited != self.object) else {
+            return Ok(None);
+        };
+        Edit::between(&self.json, &serde_json::to_vec(unedited)?, &serde_json::to_vec(&self.object)?, extent)
     }
 }
 
 impl Edit {
-    fn between(stored: &[u8], before: &[u8], after: &[u8]) -> Result<Option<Self>> {
-        // Most reconciles change nothing, and comparing text is far cheaper than building trees.
+    fn between(stored: &[u8], before: &[u8], after: &[u8], extent: Extent) -> Result<Option<Self>> {
+        type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+        // Values can differ in ways that JSON does not show, as a time does below the second.
         if before == after {
             return Ok(None);
         }
-        let old: Value = serde_json::from_slice(stored)?;
+        let (before, after): (Fields, Fields) = (serde_json::from_slice(before)?, serde_json::from_slice(after)?);
+        let is_edited = |name: &str| before.get(name).map(|json| json.get()) != after.get(name).map(|json| json.get());
+        // A Secret's `stringData` is compared with its `data`.
+        let is_whole = extent == Extent::Whole || is_edited("stringData");
+        let tree = |fields: &Fields| -> Result<Value> {
+            let mut tree = Map::new();
+            for (name, json) in fields.iter().filter(|(name, _)| is_whole || *name == "metadata" || is_edited(name)) {
+                tree.insert(name.clone(), serde_json::from_slice(json.get().as_bytes())?);
+            }
+            Ok(tree.into())
+        };
+        let old = tree(&serde_json::from_slice(stored)?)?;
         let mut new = old.clone();
-        json::graft(&mut new, &serde_json::from_slice(before)?, &serde_json::from_slice(after)?);
+        json::graft(&mut new, &tree(&before)?, &tree(&after)?);
         Ok(Some(Self { old, new }))
     }
 }
@@ -116,14 +141,24 @@ mod tests {
         let pod = |image| json!({"spec": {"future": 1, "containers": [{"name": "a", "image": image, "future": 2}]}});
         let mut stored = stored(&pod("old")).unwrap();
         stored.spec.as_mut().unwrap().containers[0].image = Some("new".into());
-        assert_eq!(stored.edit().unwrap().unwrap().new, pod("new"));
+        assert_eq!(stored.edit(Extent::Whole).unwrap().unwrap().new, pod("new"));
     }
 
     #[test]
     fn setting_what_is_already_there_is_no_edit() {
         let mut stored = stored(&json!({"metadata": {"labels": {"a": "b"}}})).unwrap();
         stored.set_label("a", "b");
-        assert!(stored.edit().unwrap().is_none());
+        assert!(stored.edit(Extent::Whole).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_patch_needs_only_the_metadata_and_what_was_edited() {
+        let metadata = json!({"name": "p"});
+        let mut stored = stored(&json!({"metadata": metadata, "spec": {"hostPID": true}, "status": {"a": 1}})).unwrap();
+        stored.status.as_mut().unwrap().phase = Some("Running".into());
+        let Edit { old, new } = stored.edit(Extent::Edited).unwrap().unwrap();
+        assert_eq!(old, json!({"metadata": metadata, "status": {"a": 1}}));
+        assert_eq!(new, json!({"metadata": metadata, "status": {"a": 1, "phase": "Running"}}));
     }
 
     #[test]

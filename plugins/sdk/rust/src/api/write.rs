@@ -3,7 +3,12 @@
 
 use serde_json::Value;
 
-use super::{Api, DeleteParams, Endpoint, Preconditions, Stored, apply::fold_string_data, stored::Edit};
+use super::{
+    Api, DeleteParams, Endpoint, Stored,
+    apply::fold_string_data,
+    params::Preconditions,
+    stored::{Edit, Extent},
+};
 use crate::{
     Key, Object, Resource, Result, ResultExt, ensure,
     host::PatchType,
@@ -12,6 +17,7 @@ use crate::{
 
 /// What a write did.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Change {
     /// There was nothing to write.
     Unchanged,
@@ -107,7 +113,7 @@ impl<K: Resource> Api<K> {
 
     fn delete_guarded(&self, object: &impl Object, resource_version: Option<String>) -> Result<bool> {
         let preconditions = Some(Preconditions { uid: object.meta().uid.clone(), resource_version });
-        self.delete_with(&object.key(), &DeleteParams { preconditions, ..DeleteParams::default() })
+        self.delete_key(&object.key(), &DeleteParams { preconditions, ..DeleteParams::default() })
     }
 
     /// Adds a finalizer and [patches](Self::patch) the object, unless it has it. Call it before the
@@ -131,7 +137,8 @@ impl<K: Resource> Api<K> {
     }
 
     fn write(&self, object: &mut Stored<K>, method: Method, part: Part) -> Result<Change> {
-        let Some(edit) = object.edit()? else { return Ok(Change::Unchanged) };
+        let extent = if method == Method::Put { Extent::Whole } else { Extent::Edited };
+        let Some(edit) = object.edit(extent)? else { return Ok(Change::Unchanged) };
         let Some(Written { reply, with_waiting_edits }) = send(&self.endpoint, edit, method, part)? else {
             return Ok(Change::Unchanged);
         };

@@ -9,6 +9,7 @@ use crate::{Key, Result};
 
 /// What to do with a key after a reconcile that did not fail.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Action {
     /// Wait until something changes.
     Done,

@@ -8,6 +8,7 @@ use crate::Kind;
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "Kubernetes defines these")]
+#[non_exhaustive]
 pub enum Verb {
     Get,
     List,

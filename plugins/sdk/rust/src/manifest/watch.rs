@@ -122,7 +122,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Maps an event to the object's own namespace and name.
-    pub fn map_to_same_key(self) -> Self {
+    pub fn map_to_self(self) -> Self {
         self.map(Mapping::Itself)
     }
 
@@ -203,7 +203,7 @@ impl LabelMapping {
     }
 
     /// Maps only objects that match a label selector.
-    pub fn only(self, selector: impl Into<String>) -> Self {
+    pub fn selector(self, selector: impl Into<String>) -> Self {
         Self { selector: Some(selector.into()), ..self }
     }
 }

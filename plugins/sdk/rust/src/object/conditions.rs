@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{Condition, time};
+use crate::{Condition, sealed::Sealed, time};
 
 /// The longest message that the standard schema of a condition takes.
 const MAX_MESSAGE_BYTES: usize = 32768;
@@ -57,7 +57,7 @@ impl ConditionUpdate {
 }
 
 /// A list of conditions, with at most one of each type.
-pub trait Conditions {
+pub trait Conditions: Sealed {
     /// The condition of this type.
     fn find(&self, type_: &str) -> Option<&Condition>;
 
@@ -73,6 +73,8 @@ pub trait Conditions {
         self.find(type_).is_some_and(|condition| condition.status == "True")
     }
 }
+
+impl Sealed for Vec<Condition> {}
 
 impl Conditions for Vec<Condition> {
     fn find(&self, type_: &str) -> Option<&Condition> {

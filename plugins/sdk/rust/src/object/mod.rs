@@ -17,9 +17,11 @@ use crate::{ObjectMeta, OwnerReference, Result};
 
 /// What an [`Api`](crate::Api) reads and writes: a `k8s-openapi` type, a type given to
 /// [`custom_resource!`](crate::custom_resource), or a [`DynamicObject`].
-pub trait Resource: Object + Clone + Serialize + DeserializeOwned {}
+///
+/// An object that equals what was read is not written, so derive `PartialEq` rather than leave fields out of it.
+pub trait Resource: Object + Clone + PartialEq + Serialize + DeserializeOwned {}
 
-impl<K: Object + Clone + Serialize + DeserializeOwned> Resource for K {}
+impl<K: Object + Clone + PartialEq + Serialize + DeserializeOwned> Resource for K {}
 
 /// Anything with a kind and metadata. These methods change only the value in memory.
 pub trait Object {

@@ -25,7 +25,7 @@ impl<K: k8s_openapi::Metadata<Ty = ObjectMeta>> Object for K {
 /// ```
 /// use kubegraft_sdk::prelude::*;
 ///
-/// #[derive(Clone, serde::Deserialize, serde::Serialize)]
+/// #[derive(Clone, PartialEq, serde::Deserialize, serde::Serialize)]
 /// struct Backup {
 ///     metadata: ObjectMeta,
 ///     spec: serde_json::Value,

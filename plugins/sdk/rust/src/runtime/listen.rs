@@ -51,10 +51,15 @@ use crate::{Result, bail, host::listeners};
 /// What a listener proves itself with. Clients are not asked for a certificate.
 #[derive(Clone, Copy, Serialize)]
 pub struct Tls<'a> {
-    /// Its certificate and then any intermediates, as PEM.
-    pub certificate: &'a str,
-    /// Its private key, as PEM.
-    pub key: &'a str,
+    certificate: &'a str,
+    key: &'a str,
+}
+
+impl<'a> Tls<'a> {
+    /// Takes the certificate followed by any intermediates, and the private key, both as PEM.
+    pub fn new(certificate: &'a str, key: &'a str) -> Self {
+        Self { certificate, key }
+    }
 }
 
 /// Why a listener was not opened.

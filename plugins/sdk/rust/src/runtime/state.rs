@@ -47,8 +47,8 @@ pub fn set<T: Serialize + ?Sized>(key: &str, value: &T) -> Result<()> {
     overwrite(key, Some(&serde_json::to_vec(value)?))
 }
 
-/// Removes a key, if it is there.
-pub fn remove(key: &str) -> Result<()> {
+/// Deletes a key, if it is there.
+pub fn delete(key: &str) -> Result<()> {
     overwrite(key, None)
 }
 
@@ -57,8 +57,8 @@ pub fn keys(prefix: &str) -> Vec<String> {
     host::state::keys(prefix)
 }
 
-/// Removes every key that starts with `prefix`.
-pub fn remove_prefix(prefix: &str) {
+/// Deletes every key that starts with `prefix`.
+pub fn delete_prefix(prefix: &str) {
     host::state::delete_prefix(prefix);
 }
 

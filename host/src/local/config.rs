@@ -1,0 +1,116 @@
+//! Config files, and which plugin gets which keys.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value};
+use tokio::sync::watch;
+
+use crate::file::read_at_most;
+use crate::interface::{Info, Size, document};
+
+/// What a Plugin object could hold.
+const MAX_CONFIG: Size = Size(1 << 20);
+
+/// Reads a YAML or JSON config. An empty file is an empty config.
+pub(crate) async fn read_config(path: &Path) -> Result<Map<String, Value>> {
+    let read = async {
+        let mut documents = document::from_yaml(&read_at_most(path, MAX_CONFIG).await?)?;
+        match (documents.pop(), documents.len()) {
+            (None, _) => Ok(Map::new()),
+            (Some(Value::Object(config)), 0) => Ok(config),
+            (Some(_), 0) => bail!("it must hold `key: value` pairs"),
+            (Some(_), others) => bail!("it holds {} documents; keep one", others + 1),
+        }
+    };
+    read.await.with_context(|| format!("cannot use the config {}", path.display()))
+}
+
+/// The config files of a command line.
+#[derive(Default)]
+pub(crate) struct ConfigFiles {
+    /// For all plugins.
+    pub shared: Option<PathBuf>,
+    /// For one plugin each, over the shared file's keys.
+    pub own: BTreeMap<String, PathBuf>,
+}
+
+impl ConfigFiles {
+    pub(super) fn of<'a>(&'a self, plugin: &str) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
+        self.shared.iter().chain(self.own.get(plugin))
+    }
+}
+
+/// The config keys that a plugin's schema lists.
+#[derive(Clone, PartialEq)]
+enum Keys {
+    Loading,
+    /// Its module has never loaded.
+    Unknown,
+    Known(Vec<String>),
+}
+
+/// Hands each plugin its config. Plugins refuse keys that they don't know, so a key in the shared
+/// file is withheld from those that don't list it, unless no plugin does.
+pub(super) struct Configs {
+    pub files: ConfigFiles,
+    keys: watch::Sender<BTreeMap<String, Keys>>,
+}
+
+impl Configs {
+    pub fn new(files: ConfigFiles, plugins: impl Iterator<Item = String>) -> Self {
+        Self { files, keys: watch::Sender::new(plugins.map(|plugin| (plugin, Keys::Loading)).collect()) }
+    }
+
+    /// Call after each attempt to load a plugin's module.
+    pub fn learn(&self, plugin: &str, info: Option<&Info>) {
+        let learnt =
+            info.map_or(Keys::Unknown, |info| Keys::Known(info.config_keys().into_iter().map(str::to_owned).collect()));
+        self.keys.send_if_modified(|all| {
+            let known =
+                all.get_mut(plugin).filter(|keys| **keys != learnt && (info.is_some() || **keys == Keys::Loading));
+            known.map(|keys| *keys = learnt).is_some()
+        });
+    }
+
+    pub async fn read(&self, plugin: &str, info: &Info) -> Result<Value> {
+        let mut config = Map::new();
+        if let Some(path) = &self.files.shared {
+            config = read_config(path).await?;
+            if info.config_schema.is_some() {
+                self.withhold(&mut config, &info.config_keys()).await?;
+            }
+        }
+        if let Some(path) = self.files.own.get(plugin) {
+            config.extend(read_config(path).await?);
+        }
+        Ok(config.into())
+    }
+
+    /// Removes the keys that only other plugins list. One that none lists may be a typo, or belong
+    /// to a plugin that has yet to load, so this waits until that is known.
+    async fn withhold(&self, config: &mut Map<String, Value>, own: &[&str]) -> Result<()> {
+        let mut changes = self.keys.subscribe();
+        loop {
+            let all = changes.borrow_and_update().clone();
+            let is_listed =
+                |key: &String| all.values().any(|keys| matches!(keys, Keys::Known(listed) if listed.contains(key)));
+            config.retain(|key, _| own.contains(&key.as_str()) || !is_listed(key));
+            let unlisted = config.keys().find(|key| !own.contains(&key.as_str()));
+            match (unlisted, all.iter().find(|(_, keys)| !matches!(keys, Keys::Known(_)))) {
+                (None, _) | (_, None) => return Ok(()),
+                (Some(key), Some((other, Keys::Unknown))) => {
+                    let error = format!(
+                        "no plugin lists the config key `{key}`, unless {other} does; fix that plugin, or the key"
+                    );
+                    tracing::warn!(error, "plugin is waiting");
+                }
+                _ => {}
+            }
+            changes.changed().await?;
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What one replica of the operator is told, and what it shares among its Plugins.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::election::Term;
+use crate::{
+    cache::Watch,
+    disk::DiskCache,
+    model::LabelSelector,
+    plugin::Host,
+    source::{Notifier, oci::PublicKey},
+};
+
+/// What the command line says.
+pub(crate) struct Settings {
+    pub namespace: String,
+    pub selector: LabelSelector,
+    pub plugin_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
+    pub helm: Option<PathBuf>,
+    /// If there are any, one must have signed each module that isn't a file.
+    pub required_signers: Vec<PublicKey>,
+    /// How long calls in flight have to finish.
+    pub grace: Duration,
+}
+
+/// What all supervisors share.
+pub(super) struct Site {
+    pub host: Host,
+    pub settings: Settings,
+    /// This replica's name.
+    pub identity: String,
+    /// The user that the host itself is.
+    pub username: String,
+    /// Of the namespace's Secrets and ConfigMaps, without their contents.
+    pub references: [Arc<Watch>; 2],
+    pub notifier: Notifier,
+    pub modules: Option<DiskCache>,
+    pub term: watch::Receiver<Term>,
+    pub starting: TaskTracker,
+    pub stop: CancellationToken,
+}

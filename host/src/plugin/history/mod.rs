@@ -1,0 +1,175 @@
+//! The last reconciles of each key, within one budget for the whole host.
+
+mod records;
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::records::{DEFAULT_HISTORY, Recorded, Records, TraceFolder};
+use crate::{interface::Size, journal::Ending, model::Key};
+
+const MAX_PER_KEY: usize = 5;
+/// Charged for each entry: its place in two indexes.
+const ENTRY_OVERHEAD: usize = 320;
+
+/// One reconcile, without the contents of any object.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Entry {
+    /// Its `reconcile_id` in the log.
+    #[serde(rename = "reconcileId")]
+    pub id: String,
+    #[serde(rename = "timestamp")]
+    pub at: String,
+    #[serde(rename = "durationMs")]
+    pub millis: u64,
+    pub digest: String,
+    pub version: String,
+    pub woken_by: Vec<String>,
+    pub steps: Vec<String>,
+    pub ending: Ending,
+    /// What a dry run would have changed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub diff: String,
+    /// Gzipped.
+    #[serde(skip)]
+    pub trace: Option<Arc<[u8]>>,
+}
+
+impl Entry {
+    fn cost(&self, key: &Key) -> usize {
+        let texts = [&self.id, &self.at, &self.digest, &self.version, &self.diff]
+            .into_iter()
+            .chain(&self.woken_by)
+            .chain(&self.steps);
+        texts.map(|text| size_of::<String>() + text.capacity()).sum::<usize>()
+            + self.ending.error().or(self.ending.stop()).map_or(0, str::len)
+            + self.trace.as_ref().map_or(0, |trace| trace.len())
+            + key.name.len()
+            + ENTRY_OVERHEAD
+    }
+}
+
+pub(in crate::plugin) struct History(Mutex<Shelf>);
+
+struct Shelf {
+    limit: usize,
+    bytes: usize,
+    added: u64,
+    /// By plugin.
+    books: HashMap<String, Book>,
+}
+
+/// A controller's name, and a key.
+type Page = (Arc<str>, Key);
+
+#[derive(Default)]
+struct Book {
+    bytes: usize,
+    /// Oldest first, each with its number.
+    pages: HashMap<Page, VecDeque<(u64, Entry)>>,
+    by_age: BTreeMap<u64, Page>,
+}
+
+impl History {
+    pub fn new(limit: Size) -> Self {
+        Self(Mutex::new(Shelf { limit: limit.0 as usize, bytes: 0, added: 0, books: HashMap::new() }))
+    }
+
+    /// Makes room by dropping the oldest entries of the plugin that has the most, so that a busy
+    /// one can't push out the others.
+    pub fn add(&self, plugin: &str, page: Page, entry: Entry) {
+        let shelf = &mut *self.0.lock();
+        let cost = entry.cost(&page.1);
+        if cost > shelf.limit {
+            return;
+        }
+        (shelf.added, shelf.bytes) = (shelf.added + 1, shelf.bytes + cost);
+        let book = shelf.books.entry(plugin.to_owned()).or_default();
+        book.bytes += cost;
+        book.by_age.insert(shelf.added, page.clone());
+        let entries = book.pages.entry(page.clone()).or_insert_with(|| VecDeque::with_capacity(1));
+        entries.push_back((shelf.added, entry));
+        if entries.len() > MAX_PER_KEY {
+            shelf.bytes -= book.drop_oldest_of(&page);
+        }
+        while shelf.bytes > shelf.limit {
+            let book = shelf.books.values_mut().max_by_key(|book| book.bytes).expect("the bytes are in some book");
+            let oldest = book.by_age.values().next().expect("the fullest book has an entry").clone();
+            shelf.bytes -= book.drop_oldest_of(&oldest);
+        }
+    }
+
+    /// Oldest first.
+    pub fn of(&self, plugin: &str, page: &Page) -> Vec<Entry> {
+        let shelf = self.0.lock();
+        let entries = shelf.books.get(plugin).and_then(|book| book.pages.get(page));
+        entries.into_iter().flatten().map(|(_, entry)| entry.clone()).collect()
+    }
+
+    pub fn forget(&self, plugin: &str) {
+        let shelf = &mut *self.0.lock();
+        shelf.bytes -= shelf.books.remove(plugin).map_or(0, |book| book.bytes);
+    }
+}
+
+impl Book {
+    /// Returns the bytes that this frees.
+    fn drop_oldest_of(&mut self, page: &Page) -> usize {
+        let entries = self.pages.get_mut(page).expect("an indexed page exists");
+        let (number, entry) = entries.pop_front().expect("no page is empty");
+        if entries.is_empty() {
+            self.pages.remove(page);
+        }
+        self.by_age.remove(&number);
+        let freed = entry.cost(&page.1);
+        self.bytes -= freed;
+        freed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn entry(id: usize, bytes: usize) -> Entry {
+        let (at, digest, version, woken_by, diff, trace) = Default::default();
+        let steps = vec!["x".repeat(bytes)];
+        Entry { id: id.to_string(), at, millis: 0, digest, version, woken_by, steps, ending: Ending::Done, diff, trace }
+    }
+
+    fn page(name: usize) -> Page {
+        ("any".into(), Key::new(None, &name.to_string()))
+    }
+
+    #[test]
+    fn a_busy_plugin_loses_only_its_own_entries() {
+        let history = History::new(Size(16 << 10));
+        (0..7).for_each(|id| history.add("quiet", page(0), entry(id, 10)));
+        (0..1000).for_each(|id| history.add("busy", page(id), entry(id, 10)));
+        let ids = |plugin, name| history.of(plugin, &page(name)).into_iter().map(|it| it.id).collect::<Vec<_>>();
+        assert_eq!(ids("quiet", 0), ["2", "3", "4", "5", "6"]);
+        assert_eq!((ids("busy", 0).len(), ids("busy", 999).len()), (0, 1));
+    }
+
+    proptest! {
+        #[test]
+        fn it_never_holds_more_than_its_limit(added in prop::collection::vec((0..3_usize, 0..8_usize, 0..12_000_usize), 0..100)) {
+            let history = History::new(Size(10_000));
+            for (plugin, name, bytes) in added {
+                history.add(&plugin.to_string(), page(name), entry(0, bytes));
+                let shelf = history.0.lock();
+                let pages = shelf.books.values().flat_map(|book| &book.pages);
+                let held: usize = pages.flat_map(|(page, all)| all.iter().map(|(_, it)| it.cost(&page.1))).sum();
+                prop_assert!(held == shelf.bytes && held <= 10_000);
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Follows the watches that a manifest declares, and says what keeps them from syncing.
+
+use std::sync::Arc;
+
+use futures::future::select_all;
+
+use super::{
+    setback::{Cause, Setback},
+    troubles::Troubles,
+};
+use crate::{
+    api,
+    api::Resource,
+    cache::{Health, Watch},
+    interface,
+    interface::{Rule, Verb},
+};
+
+/// A running watch, with its entry in the manifest.
+#[derive(Clone)]
+pub(in crate::plugin) struct Declared {
+    pub spec: interface::Watch,
+    pub watch: Arc<Watch>,
+    /// A confined controller has a primary watch in each namespace.
+    pub is_primary: bool,
+}
+
+/// What the manifest's rules lack for this watch, if anything.
+pub(in crate::plugin) fn missing_rule(spec: &interface::Watch, resource: &Resource, rules: &[Rule]) -> Option<String> {
+    let access = |verb| {
+        resource.access(spec.cluster.as_deref(), verb, spec.namespace.as_deref(), spec.field_selector.only_name())
+    };
+    let missing = [Verb::List, Verb::Watch].map(access).into_iter().find(|access| !access.is_allowed_by(rules))?;
+    Some(format!("its manifest watches {} but has no rule to {missing}; add one", resource.kind))
+}
+
+pub(in crate::plugin) fn explain(spec: &interface::Watch, error: &api::Error) -> Setback {
+    let place = spec.cluster.as_ref().map(|name| format!("in the cluster {name:?}: ")).unwrap_or_default();
+    let (cause, message) = match error.code {
+        _ if error.is_not_served() => (Cause::MissingKind, format!("{place}{error}")),
+        0 | 401 => (Cause::ClusterUnavailable, format!("{place}{error}")),
+        403 => (Cause::MissingRights, format!("{place}{error}; grant that right with RBAC")),
+        _ => (Cause::ClusterUnavailable, format!("{place}cannot watch {}: {error}", spec.kind())),
+    };
+    Setback::passing(cause, Setback::SOON, message)
+}
+
+enum Status {
+    Synced,
+    Listing,
+    Failing(Setback),
+}
+
+/// Follows the health of a revision's watches.
+pub(in crate::plugin) struct Monitor {
+    watches: Vec<(Declared, tokio::sync::watch::Receiver<Health>)>,
+    rules: Vec<Rule>,
+}
+
+impl Monitor {
+    pub fn new(watches: Vec<Declared>, rules: Vec<Rule>) -> Self {
+        Self {
+            watches: watches.into_iter().map(|declared| (declared.clone(), declared.watch.health())).collect(),
+            rules,
+        }
+    }
+
+    /// Waits until all have synced, or one fails. That one keeps trying.
+    pub async fn synced(mut self) -> Result<(), Setback> {
+        loop {
+            match self.status() {
+                Status::Synced => return Ok(()),
+                Status::Listing => self.changed().await,
+                Status::Failing(setback) => return Err(setback),
+            }
+        }
+    }
+
+    /// Logs when a running revision's watches fail and when they recover.
+    pub async fn report(mut self, troubles: Arc<Troubles>) {
+        loop {
+            match self.status() {
+                Status::Synced if troubles.set_watch_error(None) => tracing::info!("watches have recovered"),
+                Status::Failing(Setback { message, .. }) if troubles.set_watch_error(Some(&message)) => {
+                    tracing::warn!(error = message, "a watch is failing");
+                }
+                _ => {}
+            }
+            self.changed().await;
+        }
+    }
+
+    fn status(&self) -> Status {
+        let mut status = Status::Synced;
+        for (Declared { spec, watch, .. }, health) in &self.watches {
+            let health = health.borrow().clone();
+            match health {
+                Health::Listing => status = Status::Listing,
+                Health::Failing(error) if error.is_not_served() && spec.optional => {}
+                Health::Failing(error) => return Status::Failing(explain(spec, &error)),
+                Health::Synced => {
+                    if let Some(missing) = watch.resource().and_then(|served| missing_rule(spec, &served, &self.rules))
+                    {
+                        return Status::Failing(Setback::passing(Cause::InvalidModule, Setback::SOON, missing));
+                    }
+                }
+            }
+        }
+        status
+    }
+
+    async fn changed(&mut self) {
+        let _ = select_all(self.watches.iter_mut().map(|(_, health)| Box::pin(health.changed()))).await;
+    }
+}

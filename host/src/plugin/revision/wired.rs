@@ -1,0 +1,142 @@
+//! A revision that is wired up.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::{
+    dry_run::Findings,
+    troubles::Troubles,
+    watches::{Declared, Monitor, missing_rule},
+};
+use crate::{
+    cache::Subscription,
+    capabilities::Context,
+    interface::Mapping,
+    route::{Inbox, Mailbox, Primary, Route},
+    sandbox::Module,
+};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(30);
+
+/// A revision joined to its watches and queues.
+pub(in crate::plugin) struct Wired {
+    pub id: u64,
+    pub module: Module,
+    pub context: Arc<Context>,
+    /// Per controller, in the manifest's order; primary routes come first.
+    pub routes: Vec<Vec<Arc<Route>>>,
+    pub troubles: Arc<Troubles>,
+    pub findings: Findings,
+    pub watches: Vec<Declared>,
+}
+
+impl Wired {
+    /// `watches` and `inboxes` are per controller, in the manifest's order.
+    pub fn new(
+        module: Module,
+        context: Arc<Context>,
+        watches: &[Vec<Declared>],
+        inboxes: &[Arc<Inbox>],
+        mailbox: &Arc<Mailbox>,
+    ) -> Self {
+        let id = fastrand::u64(..);
+        let primary = |own: &Vec<Declared>| {
+            Arc::new(Primary(own.iter().filter(|it| it.is_primary).map(|it| it.watch.clone()).collect()))
+        };
+        let primaries: Vec<_> = watches.iter().map(primary).collect();
+        let route = |controller: usize, position: usize| {
+            let Declared { spec, watch, is_primary } = watches[controller][position].clone();
+            // A controller with no watch of its own on a kind is woken by its siblings' watches.
+            let is_blind = |other: usize| watches[other].iter().all(|own| own.watch.topic() != watch.topic());
+            let readers =
+                (0..inboxes.len()).filter(|&other| spec.track_reads && (other == controller || is_blind(other)));
+            let default = if is_primary { Mapping::Itself {} } else { Mapping::None {} };
+            let context = context.clone();
+            Arc::new(Route {
+                readers: readers.map(|other| inboxes[other].clone()).collect(),
+                primary: primaries[controller].clone(),
+                kind: spec.kind.as_str().into(),
+                is_primary,
+                filters: spec.filters.clone(),
+                mapping: spec.map.clone().unwrap_or(default),
+                inbox: inboxes[controller].clone(),
+                mailbox: mailbox.clone(),
+                revision: id,
+                is_allowed: Box::new(move |resource| missing_rule(&spec, resource, &context.manifest.rules).is_none()),
+                watch,
+            })
+        };
+        let routes = watches
+            .iter()
+            .enumerate()
+            .map(|(controller, own)| (0..own.len()).map(|position| route(controller, position)).collect());
+        let module = if context.manifest.reuse_instances { module.reusing_instances() } else { module };
+        let (troubles, findings) = Default::default();
+        Self { id, routes: routes.collect(), module, context, watches: watches.concat(), troubles, findings }
+    }
+
+    /// A primary route of the controller with this inbox, if the revision has that controller.
+    pub fn primary_of(&self, inbox: &Arc<Inbox>) -> Option<&Route> {
+        self.routes.iter().map(|routes| &*routes[0]).find(|route| Arc::ptr_eq(&route.inbox, inbox))
+    }
+
+    /// The routes of the watch that `route` knows by this name.
+    pub fn routed(&self, watch: &str) -> impl Iterator<Item = &Route> {
+        let routes = self.routes.iter().flatten().map(|route| &**route);
+        routes.filter(move |route| matches!(&route.mapping, Mapping::Router { name } if name == watch))
+    }
+
+    pub fn has_start(&self) -> bool {
+        self.context.manifest.start.unwrap_or(self.module.exports_start())
+    }
+
+    /// Starts routing events, and queues every key at low priority with its backoff reset.
+    pub fn run(self: &Arc<Self>) -> Running {
+        let subscriptions = self.routes.iter().flatten().map(Route::open).collect();
+        let mut tasks = JoinSet::new();
+        for (routes, controller) in self.routes.iter().zip(&self.context.manifest.controllers) {
+            let hold = routes[0].inbox.queue.restart();
+            let replays: Vec<_> = routes.iter().map(Route::replay).collect();
+            tasks.spawn(async move {
+                for replay in replays {
+                    replay.await;
+                }
+                drop(hold);
+            });
+            if let Some(period) = controller.resync {
+                for route in routes.iter().filter(|route| route.is_primary) {
+                    tasks.spawn(resync(route.clone(), period.0));
+                }
+            }
+        }
+        let monitor = Monitor::new(self.watches.clone(), self.context.manifest.rules.clone());
+        tasks.spawn(monitor.report(self.troubles.clone()).in_current_span());
+        tasks.spawn(sweep(self.clone()).in_current_span());
+        Running { _subscriptions: subscriptions, _tasks: tasks }
+    }
+}
+
+/// Stops a revision's events and background work when dropped. Calls in flight go on.
+pub(in crate::plugin) struct Running {
+    _subscriptions: Vec<Subscription>,
+    _tasks: JoinSet<()>,
+}
+
+async fn resync(primary: Arc<Route>, period: Duration) {
+    loop {
+        // The jitter keeps plugins that started together from resyncing together.
+        tokio::time::sleep(period.mul_f64(1.0 + fastrand::f64() / 10.0)).await;
+        primary.replay().await;
+    }
+}
+
+async fn sweep(wired: Arc<Wired>) {
+    let watches: Vec<_> = wired.watches.iter().map(|declared| declared.watch.clone()).collect();
+    loop {
+        wired.module.drop_idle_instances();
+        wired.context.belongings.writes.sweep(&watches).await;
+        tokio::time::sleep(SWEEP_EVERY).await;
+    }
+}
