@@ -17,6 +17,7 @@ mod listeners;
 mod manifest_reference;
 mod projects;
 mod registry;
+mod released;
 mod replicator;
 mod sdk;
 mod sdk_http;
