@@ -180,3 +180,16 @@ impl Drop for Subscription {
         self.watch.shared.subscribers.write().retain(|other| !Arc::ptr_eq(other, &self.subscriber));
     }
 }
+
+#[cfg(test)]
+impl Watch {
+    /// A watch of ConfigMaps that nothing feeds but the test.
+    pub fn unfed(resource: Option<Resource>) -> Arc<Self> {
+        let client = Client::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let scope = Scope { kind: Kind::new("v1", "ConfigMap"), query: Query::default(), metadata_only: false };
+        let watch = Self::start(&client, scope, |_| std::future::pending());
+        *watch.shared.served.write() =
+            resource.map(|resource| Arc::new(Served { resource: Arc::new(resource), query: Query::default() }));
+        watch
+    }
+}

@@ -209,14 +209,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{api::Client, cache::Scope, model::Kind};
-
-    /// A watch that nothing feeds but the test.
-    fn watch() -> Arc<Watch> {
-        let client = Client::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        let scope = Scope { kind: Kind::new("v1", "ConfigMap"), query: Query::default(), metadata_only: false };
-        Watch::start(&client, scope, |_| std::future::pending())
-    }
 
     fn object(name: &str, version: u64) -> Arc<Object> {
         Object::with_metadata(
@@ -234,7 +226,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_read_waits_for_the_event_and_only_once_in_vain() {
-        let (writes, watch, started) = (Writes::default(), watch(), Instant::now());
+        let (writes, watch, started) = (Writes::default(), Watch::unfed(None), Instant::now());
         begin(&writes, &watch, "a").stored(&object("a", 5));
         begin(&writes, &watch, "b").stored(&object("b", 6));
         begin(&writes, &watch, "c").refused();
@@ -251,7 +243,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_delete_is_visible_once_its_uid_is_reported_even_before_the_reply() {
-        let (writes, watch) = (Writes::default(), watch());
+        let (writes, watch) = (Writes::default(), Watch::unfed(None));
         let report = |name, version| {
             watch.shared.update(|store, events| {
                 store.remove(object(name, version), events);
@@ -269,7 +261,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_unanswered_create_hides_its_namespace_until_a_relist() {
-        let (writes, watch) = (Writes::default(), watch());
+        let (writes, watch) = (Writes::default(), Watch::unfed(None));
         drop(writes.begin(watch.topic(), Target::Unnamed(Some("n".into()))));
         watch.shared.update(|store, _| store.version = 100);
         assert!(!is_visible(&writes, &watch, "any").await);
@@ -280,7 +272,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_sweep_keeps_only_what_a_watch_still_lacks() {
-        let (writes, watch) = (Writes::default(), watch());
+        let (writes, watch) = (Writes::default(), Watch::unfed(None));
         for (name, version) in [("a", 1), ("b", 2), ("b", 3)] {
             begin(&writes, &watch, name).stored(&object(name, version));
         }

@@ -95,9 +95,7 @@ impl Route {
     /// The keys that a change to the object would wake, but for those of a router.
     pub fn keys_of(&self, object: &Arc<Object>) -> BTreeSet<Key> {
         let mut keys = self.inbox.reads.readers(self.watch.topic(), &Event::Listed(object.clone()));
-        mapping::for_each_key(&self.mapping, self.primary.kind(), object, |namespace, name| {
-            keys.extend(self.primary.key(namespace, name));
-        });
+        keys.extend(self.mapped_keys([object]));
         keys
     }
 
@@ -118,23 +116,34 @@ impl Route {
         if !self.filters.iter().all(|filter| filter::passes(filter, event)) {
             return;
         }
-        match &self.mapping {
-            Mapping::Router { name } => self.mailbox.post(name, self.watch.topic(), self.revision, event),
-            mapping => {
-                for object in event.objects() {
-                    mapping::for_each_key(mapping, self.primary.kind(), object, |namespace, name| {
-                        self.wake(namespace, name, event);
-                    });
-                }
+        // Every key is found before any is woken, and is woken once. A worker may take it at once,
+        // and a second wake for the same event would then run it again.
+        let mapped = self.mapped_keys(event.objects());
+        let readers = self.readers.iter().filter(|_| !matches!(event, Event::Listed(_)));
+        let readers: Vec<_> = readers.map(|inbox| (inbox, inbox.reads.readers(self.watch.topic(), event))).collect();
+
+        if let Mapping::Router { name } = &self.mapping {
+            self.mailbox.post(name, self.watch.topic(), self.revision, event);
+        }
+        for key in &mapped {
+            self.inbox.wake(key, event, Wake::by(&self.kind, event, false));
+        }
+        for (inbox, keys) in readers {
+            let is_woken = |key| Arc::ptr_eq(inbox, &self.inbox) && mapped.contains(key);
+            for key in keys.iter().filter(|key| !is_woken(*key)) {
+                inbox.wake(key, event, Wake::by(&self.kind, event, true));
             }
         }
-        if !matches!(event, Event::Listed(_)) {
-            for inbox in &self.readers {
-                for key in inbox.reads.readers(self.watch.topic(), event) {
-                    inbox.wake(&key, event, Wake::by(&self.kind, event, true));
-                }
-            }
+    }
+
+    fn mapped_keys<'a>(&self, objects: impl IntoIterator<Item = &'a Arc<Object>>) -> BTreeSet<Key> {
+        let mut keys = BTreeSet::new();
+        for object in objects {
+            mapping::for_each_key(&self.mapping, self.primary.kind(), object, |namespace, name| {
+                keys.extend(self.primary.key(namespace, name));
+            });
         }
+        keys
     }
 }
 
@@ -144,4 +153,66 @@ fn priority(event: &Event) -> Priority {
 
 fn change(event: &Event) -> Option<u64> {
     (!matches!(event, Event::Listed(_))).then(|| event.change_id())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{model::Kind, queue::Outcome};
+
+    /// So many that the worker has begun on the first before the last is woken.
+    const OWNERS: usize = 5000;
+
+    /// Wakes the ConfigMaps that own a ConfigMap, or that read it.
+    fn route(inbox: &Arc<Inbox>) -> Route {
+        let (kind, plural) = (Kind::new("v1", "ConfigMap"), "configmaps".into());
+        let resource = Resource { kind, plural, namespaced: false, verbs: Vec::new(), subresources: Vec::new() };
+        let watch = Watch::unfed(Some(resource));
+        Route {
+            kind: "ConfigMap".into(),
+            primary: Arc::new(Primary(vec![watch.clone()])),
+            is_primary: false,
+            filters: Vec::new(),
+            mapping: Mapping::Owner { any_owner: true },
+            inbox: inbox.clone(),
+            readers: vec![inbox.clone()],
+            mailbox: Mailbox::new(),
+            revision: 1,
+            is_allowed: Box::new(|_| true),
+            watch,
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn an_event_that_leads_to_a_key_in_several_ways_runs_it_once() {
+        let inbox = Inbox::new(QueueMetrics::default());
+        inbox.queue.set_workers(1);
+        let (route, last) = (route(&inbox), Key::new(None, "last"));
+        let owner = |number: usize| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": number.to_string(), "uid": number.to_string()});
+        let child = Object::with_metadata(
+            json!({"name": "child", "ownerReferences": (0..OWNERS).map(owner).collect::<Vec<_>>()}),
+        );
+
+        let read = Read::object(route.watch.topic(), &child.key);
+        let worker = tokio::spawn({
+            let (inbox, last) = (inbox.clone(), last.clone());
+            async move {
+                let mut runs = 0;
+                loop {
+                    let turn = inbox.queue.next().await;
+                    if turn.key == last {
+                        return runs;
+                    }
+                    Tracker::new(inbox.clone(), turn.key.clone()).record(read.clone());
+                    turn.finish(Outcome::Done, Vec::new());
+                    runs += 1;
+                }
+            }
+        });
+        route.handle(&Event::Changed { old: child.clone(), new: child });
+        inbox.queue.wake(&last, Priority::High, None);
+        assert_eq!(worker.await.unwrap(), OWNERS);
+    }
 }

@@ -43,6 +43,17 @@ async fn a_child_wakes_its_controller_and_no_other_owner() {
 }
 
 #[tokio::test]
+async fn a_key_that_the_router_returns_twice_runs_once() {
+    let (probe, host) = start(json!({"map": {"type": "router", "name": "maps"}})).await;
+    // The annotation's key comes first, and again as the last stray.
+    let mut map = probe.map("a", "1", json!({"annotations": {"wake": probe.key("299")}}));
+    map["data"]["strays"] = "300".into();
+    probe.cluster.create(map).await;
+    probe.wait_reconciles(&host, "298", 1).await;
+    assert_eq!(settled(&probe, &host, "299").await, 1);
+}
+
+#[tokio::test]
 async fn a_key_is_woken_by_what_it_last_read_misses_included() {
     let (probe, host) = start(json!({})).await;
     probe.submit("reader", json!([{"do": "get", "key": probe.key("a")}])).await;

@@ -1,6 +1,6 @@
 //! Passes the events in a plugin's mailbox to its `route` export.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -111,8 +111,9 @@ async fn route_one(
 }
 
 async fn wake(route: &Route, keys: &[Key], event: &Event) {
-    let mut dropped = 0_u64;
-    for key in keys {
+    let (mut dropped, mut seen) = (0_u64, HashSet::new());
+    // A key that is woken again after a worker has taken it would run twice.
+    for key in keys.iter().filter(|key| seen.insert(*key)) {
         if route.inbox.queue.len() < MAX_QUEUED_KEYS || route.primary.find(key).is_some() {
             route.wake(key.namespace.as_deref(), &key.name, event);
         } else {
