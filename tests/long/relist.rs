@@ -33,7 +33,8 @@ async fn a_relist_of_twenty_thousand_objects_does_not_copy_them() {
     let _gone = proxy.inject(Match::new("watch", "configmaps"), 1, Fault::Answer(Reply::status(410, "Expired")));
     proxy.cut_watches("configmaps");
     let after = peak_after_watches(3).await;
-    assert!(proxy.requests(&Match::new("list", "configmaps")).len() >= 2 * MAPS / 500);
+    // Each list takes a first page, and twenty for the rest.
+    assert_eq!(proxy.requests(&Match::new("list", "configmaps")).len(), 2 * 21);
     println!("peak RSS: {before} bytes, and {after} after a relist");
     assert!(after - before < MAPS * BYTES_EACH / 2);
 }

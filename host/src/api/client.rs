@@ -7,21 +7,20 @@ use bytes::Bytes;
 use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Disturbance, Error, Fence, Mishap, Request, Resource, discovery::Discovery};
 use crate::{
     interface::Size,
-    model::{Kind, Object, Outline, fingerprint},
+    model::{Kind, fingerprint},
     telemetry::RequestCounts,
 };
 
 /// A little over the API server's own limit on a request.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(65);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REPLY: Size = Size(64 << 20);
-pub(crate) const PAGE_SIZE: usize = 500;
+pub(super) const MAX_REPLY: Size = Size(64 << 20);
 const MAX_RETRIES: u32 = 5;
 const IMPERSONATE_USER: http::HeaderName = http::HeaderName::from_static("impersonate-user");
 
@@ -206,58 +205,6 @@ impl Client {
         self.forward(request).await.map(Response::into_body).map_err(|error| self.explain(resource, error))
     }
 
-    /// One page of a list, of at most `limit` objects. That is lowered if they would not fit in a reply.
-    pub(crate) async fn list(
-        &self,
-        resource: &Resource,
-        request: &Request,
-        limit: &mut usize,
-    ) -> Result<ListPage, Error> {
-        #[derive(Deserialize)]
-        struct List<'a> {
-            metadata: ListMeta,
-            #[serde(borrow)]
-            items: Option<Vec<Outline<'a>>>,
-        }
-
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct ListMeta {
-            resource_version: String,
-            #[serde(rename = "continue")]
-            next: Option<String>,
-        }
-
-        let reply = loop {
-            match self.send_to(resource, &request.clone().param("limit", *limit)).await {
-                Err(error) if error.code == 413 && *limit > 1 => *limit = limit.div_ceil(8),
-                reply => break reply?,
-            }
-        };
-        let list: List = serde_json::from_slice(&reply).map_err(|_| {
-            Error::unanswered(format_args!("{} sent a malformed list of {}", self.server(), resource.plural))
-        })?;
-        let items = list.items.iter().flatten().filter_map(|item| resource.parse_or_report(item));
-        Ok(ListPage {
-            items: items.collect(),
-            version: list.metadata.resource_version,
-            next: list.metadata.next.filter(|next| !next.is_empty()),
-        })
-    }
-
-    /// Every page of a list.
-    pub(crate) async fn list_all(&self, resource: &Resource, request: &Request) -> Result<Vec<Object>, Error> {
-        let (mut objects, mut next, mut limit) = (Vec::new(), None, PAGE_SIZE);
-        loop {
-            let page = self.list(resource, &request.clone().param_if("continue", next), &mut limit).await?;
-            objects.extend(page.items);
-            next = page.next;
-            if next.is_none() {
-                return Ok(objects);
-            }
-        }
-    }
-
     async fn open(&self, request: &Request, deadline: Instant) -> Result<Response<Body>, Error> {
         let mut retries = 0;
         loop {
@@ -341,12 +288,4 @@ fn retry_after(method: &Method, response: &Response<Body>) -> Option<Duration> {
     let safe = status == StatusCode::TOO_MANY_REQUESTS || (status.is_server_error() && method == Method::GET);
     let seconds: u32 = response.headers().get(http::header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
     safe.then(|| Duration::from_secs(seconds.into()))
-}
-
-/// Part of a list.
-pub(crate) struct ListPage {
-    pub items: Vec<Object>,
-    /// The resourceVersion of the whole list.
-    pub version: String,
-    pub next: Option<String>,
 }

@@ -14,8 +14,8 @@ use super::{
     watch::{Health, Served, Shared},
 };
 use crate::{
-    api::{Client, EVENT_LAG, Error, Mishap, PAGE_SIZE, Request},
-    model::{Outline, Query},
+    api::{Client, EVENT_LAG, Error, Mishap, Request},
+    model::{Object, Outline, Query},
     pace::Backoff,
 };
 
@@ -103,25 +103,20 @@ async fn list(watch: &Shared, client: &Client) -> Result<Position, Error> {
     let resource = client.resolve(&watch.scope.kind).await?;
     let namespace = resource.scope(watch.scope.query.namespace.as_deref()).map(str::to_owned);
     let query = Query { namespace, ..watch.scope.query.clone() };
-    let first = Request::select(&resource, &query)?.metadata_list_only(watch.scope.metadata_only);
+    let request = Request::select(&resource, &query)?.metadata_list_only(watch.scope.metadata_only);
 
     let started = Instant::now();
     let mut listed = BTreeMap::new();
-    let (mut next, mut limit) = (None, PAGE_SIZE);
-    let version = loop {
-        let page = client.list(&resource, &first.clone().param_if("continue", next), &mut limit).await?;
+    let keep = |page: Vec<Object>| {
         let store = watch.store.read();
-        for object in page.items {
+        for object in page {
             // Reusing what is unchanged keeps a relist from holding two copies of everything.
             let held = store.get(&object.key).filter(|held| held.is_same_version(&object)).cloned();
             let object = held.unwrap_or_else(|| Arc::new(object));
             listed.insert(object.key.clone(), object);
         }
-        next = page.next;
-        if next.is_none() {
-            break page.version;
-        }
     };
+    let version = client.list_pages(&resource, &request, keep).await?;
 
     let served = Arc::new(Served { resource, query });
     *watch.served.write() = Some(served.clone());
