@@ -74,8 +74,7 @@ impl Client {
     ) -> Result<String, Error> {
         let mut limit = PAGE_SIZE;
         let mut page = self.list(resource, request, &mut limit).await?;
-        // Only once, so that a size which proves too large is not tried again.
-        limit = limit.max(page.suggested_limit);
+        limit = later_limit(request, limit, page.suggested_limit);
         loop {
             take(page.items);
             let Some(next) = page.next else { return Ok(page.version) };
@@ -89,6 +88,12 @@ impl Client {
         self.list_pages(resource, request, |page| objects.extend(page)).await?;
         Ok(objects)
     }
+}
+
+/// Pages grow only after the first, and only if that fitted, so a size that proves too large is not
+/// tried again. Metadata says nothing of the size of the objects that the server has to load.
+fn later_limit(request: &Request, first: usize, suggested: usize) -> usize {
+    if first == PAGE_SIZE && !request.is_metadata_list() { first.max(suggested) } else { first }
 }
 
 /// For `remaining` objects, judged by a page of `count` that took `bytes`.
@@ -111,6 +116,15 @@ mod tests {
     fn pages_of_large_objects_do_not_grow_past_a_quarter_of_a_reply() {
         assert_eq!(suggest_limit(100_000, 500, 500 * 16_384), 1024);
         assert_eq!(suggest_limit(usize::MAX, 500, 500 * 16_384), 1024);
+    }
+
+    #[test]
+    fn pages_grow_only_if_the_first_fitted_and_held_whole_objects() {
+        let request = Request::get("/api/v1/secrets");
+        assert_eq!(later_limit(&request, PAGE_SIZE, 5000), 5000);
+        assert_eq!(later_limit(&request, PAGE_SIZE, 10), PAGE_SIZE);
+        assert_eq!(later_limit(&request, 63, 5000), 63);
+        assert_eq!(later_limit(&request.metadata_list_only(true), PAGE_SIZE, 5000), PAGE_SIZE);
     }
 
     #[test]

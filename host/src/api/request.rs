@@ -21,6 +21,8 @@ pub(crate) enum PatchType {
     Apply,
 }
 
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
 /// A request that can be sent more than once.
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -108,8 +110,11 @@ impl Request {
 
     /// Asks for the metadata alone of each object in a list.
     pub fn metadata_list_only(self, only: bool) -> Self {
-        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        if only { self.accepting(HeaderValue::from_static(accept)) } else { self }
+        if only { self.accepting(HeaderValue::from_static(METADATA_LIST)) } else { self }
+    }
+
+    pub(super) fn is_metadata_list(&self) -> bool {
+        self.accept == METADATA_LIST
     }
 
     pub fn accepting(self, accept: HeaderValue) -> Self {
