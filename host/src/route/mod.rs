@@ -7,7 +7,10 @@ mod primary;
 mod reads;
 mod wakes;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 pub(crate) use mailbox::{Address, Mailbox, Posted};
 pub(crate) use primary::Primary;
@@ -80,11 +83,15 @@ impl Route {
         }
     }
 
-    /// Wakes the key with this namespace and name, unless no primary object could have them.
-    pub fn wake(&self, namespace: Option<&str>, name: &str, event: &Event) {
-        if let Some(key) = self.primary.key(namespace, name) {
-            self.inbox.wake(&key, event, Wake::by(&self.kind, event, false));
-        }
+    /// A router's key as the primary kind spells it. None if no primary object could have it, or if
+    /// it was `seen` before: a key that is woken again after a worker has taken it would run twice.
+    pub fn routed_key(&self, key: &Key, seen: &mut HashSet<Key>) -> Option<Key> {
+        self.primary.key(key.namespace.as_deref(), &key.name).filter(|key| seen.insert(key.clone()))
+    }
+
+    /// Wakes a key that the event maps to.
+    pub fn wake(&self, key: &Key, event: &Event) {
+        self.inbox.wake(key, event, Wake::by(&self.kind, event, false));
     }
 
     /// The first filter that keeps the object out, as it is now.
@@ -117,7 +124,8 @@ impl Route {
             return;
         }
         // Every key is found before any is woken, and is woken once. A worker may take it at once,
-        // and a second wake for the same event would then run it again.
+        // and a second wake for the same event would then run it again. Only a router's keys come
+        // later, so one of them that also read the object may run twice.
         let mapped = self.mapped_keys(event.objects());
         let readers = self.readers.iter().filter(|_| !matches!(event, Event::Listed(_)));
         let readers: Vec<_> = readers.map(|inbox| (inbox, inbox.reads.readers(self.watch.topic(), event))).collect();
@@ -125,9 +133,7 @@ impl Route {
         if let Mapping::Router { name } = &self.mapping {
             self.mailbox.post(name, self.watch.topic(), self.revision, event);
         }
-        for key in &mapped {
-            self.inbox.wake(key, event, Wake::by(&self.kind, event, false));
-        }
+        mapped.iter().for_each(|key| self.wake(key, event));
         for (inbox, keys) in readers {
             let is_woken = |key| Arc::ptr_eq(inbox, &self.inbox) && mapped.contains(key);
             for key in keys.iter().filter(|key| !is_woken(*key)) {
@@ -183,6 +189,14 @@ mod tests {
             is_allowed: Box::new(|_| true),
             watch,
         }
+    }
+
+    #[tokio::test]
+    async fn a_routers_keys_for_one_cluster_scoped_object_are_one() {
+        let route = route(&Inbox::new(QueueMetrics::default()));
+        let mut seen = HashSet::new();
+        let keys = [Some("a"), Some("b"), None].map(|namespace| route.routed_key(&Key::new(namespace, "x"), &mut seen));
+        assert_eq!(keys, [Some(Key::new(None, "x")), None, None]);
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -1,6 +1,10 @@
 //! A revision that sees the live objects and only rehearses, for `kubegraft diff`.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use serde::Serialize;
@@ -116,7 +120,10 @@ impl Understudy {
                 self.wired.module.route(call, &self.wired.context.manifest.limits, watch, &event).await;
             let error = match returned {
                 Ok(Ok(keys)) => {
-                    keys.iter().for_each(|key| route.wake(key.namespace.as_deref(), &key.name, &event));
+                    let mut seen = HashSet::new();
+                    keys.iter()
+                        .filter_map(|key| route.routed_key(key, &mut seen))
+                        .for_each(|key| route.wake(&key, &event));
                     continue;
                 }
                 Ok(Err(Failure::Retry(error) | Failure::Terminal(error))) => error,

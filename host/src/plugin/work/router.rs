@@ -112,14 +112,14 @@ async fn route_one(
 
 async fn wake(route: &Route, keys: &[Key], event: &Event) {
     let (mut dropped, mut seen) = (0_u64, HashSet::new());
-    // A key that is woken again after a worker has taken it would run twice.
-    for key in keys.iter().filter(|key| seen.insert(*key)) {
-        if route.inbox.queue.len() < MAX_QUEUED_KEYS || route.primary.find(key).is_some() {
-            route.wake(key.namespace.as_deref(), &key.name, event);
+    for key in keys {
+        tokio::task::consume_budget().await;
+        let Some(key) = route.routed_key(key, &mut seen) else { continue };
+        if route.inbox.queue.len() < MAX_QUEUED_KEYS || route.primary.find(&key).is_some() {
+            route.wake(&key, event);
         } else {
             dropped += 1;
         }
-        tokio::task::consume_budget().await;
     }
     if dropped > 0 {
         tracing::warn!(
