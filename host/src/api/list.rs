@@ -78,7 +78,15 @@ impl Client {
         loop {
             take(page.items);
             let Some(next) = page.next else { return Ok(page.version) };
-            page = self.list(resource, &request.clone().param("continue", next), &mut limit).await?;
+            let request = request.clone().param("continue", next);
+            page = match self.list(resource, &request, &mut limit).await {
+                // It may be more than the server can load in time, and a new list would grow to it again.
+                Err(error) if limit > PAGE_SIZE && matches!(error.code, 0 | 500..) => {
+                    limit = PAGE_SIZE;
+                    self.list(resource, &request, &mut limit).await?
+                }
+                page => page?,
+            };
         }
     }
 

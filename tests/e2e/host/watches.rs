@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use http::Method;
 use kubegraft_tests::{Fault, Kind, Match, Proxy, Reply, Value, json};
 
 use super::probe::{MAP, Probe, crd, results};
@@ -175,6 +176,31 @@ async fn a_list_of_large_objects_takes_smaller_pages() {
     probe.wait_reconciles(&host, "a", 1).await;
     let limits = proxy.requests(&Match::new("list", "configmaps")).into_iter().filter_map(|list| list.query("limit"));
     assert_eq!(limits.collect::<Vec<_>>(), ["500", "63"]);
+}
+
+#[tokio::test]
+async fn a_grown_page_that_fails_is_asked_for_again_at_the_usual_size() {
+    for fault in [Fault::Answer(Reply::status(504, "Timeout")), Fault::Disconnect] {
+        let probe = Probe::new().await.watch(json!({"map": {"type": "self"}}));
+        for name in ["a", "b"] {
+            probe.cluster.create(probe.map(name, "1", json!({}))).await;
+        }
+        let path = format!("/api/v1/namespaces/{}/configmaps?limit=1", probe.namespace);
+        let mut first_page = probe.cluster.request(Method::GET, &path, "application/json", None).await.unwrap();
+        first_page["metadata"]["remainingItemCount"] = json!(40_000);
+
+        let (proxy, lists) = (Proxy::to(&probe.cluster).await, || Match::new("list", "configmaps"));
+        let _long = proxy.inject(lists(), 1, Fault::Answer(Reply::new(200, first_page.to_string())));
+        let _too_slow = proxy.inject(lists().uri_contains("limit=2000"), usize::MAX, fault);
+        let host = probe.on(&proxy).start().await;
+        for name in ["a", "b"] {
+            probe.wait_reconciles(&host, name, 1).await;
+        }
+        let pages = proxy.requests(&lists());
+        let limits = Vec::from_iter(pages.iter().filter_map(|page| page.query("limit")));
+        assert_eq!(limits, ["500", "2000", "500"]);
+        assert_eq!(pages[2].query("continue"), pages[1].query("continue"), "the list began again");
+    }
 }
 
 #[tokio::test]
