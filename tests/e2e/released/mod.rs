@@ -49,6 +49,9 @@ async fn stored_plugins_open_whole_and_a_built_one_makes_every_call() {
     let results: Value = results["data"]["value"].as_str().unwrap().parse().unwrap();
     assert!(includes(&results, &expected), "{results}");
 
+    // One metric exists only during a rollout.
+    install.edit("released", json!({"config": {"revision": 2}})).await;
+    install.wait_rollout("released", json!({"phase": "Canary"})).await;
     let metrics = host.metrics().await;
     for line in read("metrics.txt").lines() {
         let (name, labels) = line.split_once(':').unwrap();
