@@ -69,7 +69,7 @@ impl Error {
         self.code == 404 && !self.details.as_ref().is_some_and(|details| details.get().contains("\"name\""))
     }
 
-    /// Whether a write that failed like this may have been stored all the same.
+    /// Whether the server gave no verdict on the request, so a write may have been stored all the same.
     pub fn is_inconclusive(&self) -> bool {
         self.code == 0 || (self.code >= 500 && self.reason != NOT_LEADER)
     }

@@ -81,7 +81,7 @@ impl Client {
             let request = request.clone().param("continue", next);
             page = match self.list(resource, &request, &mut limit).await {
                 // It may be more than the server can load in time, and a new list would grow to it again.
-                Err(error) if limit > PAGE_SIZE && matches!(error.code, 0 | 500..) => {
+                Err(error) if limit > PAGE_SIZE && error.is_inconclusive() => {
                     limit = PAGE_SIZE;
                     self.list(resource, &request, &mut limit).await?
                 }
