@@ -12,6 +12,7 @@ use crate::{
             lifecycle,
             reconciler::{self, Outcome},
             router::{self, Cause},
+            webhooks,
         },
     },
     json, log, runtime,
@@ -178,4 +179,20 @@ impl<D: Definition> router::Guest for D {
             Ok(keys.iter().map(Key::to_host).collect())
         })
     }
+}
+
+impl<D: Definition> webhooks::Guest for D {
+    fn admit(webhook: String, request: Vec<u8>) -> Result<Vec<u8>, String> {
+        handle::<D, _>(|manifest| manifest.admit(&webhook, &request)).map_err(message)
+    }
+
+    fn convert(objects: Vec<Vec<u8>>, api_version: String) -> Result<Vec<Vec<u8>>, String> {
+        handle::<D, _>(|manifest| manifest.convert(&objects, &api_version)).map_err(message)
+    }
+}
+
+/// Nothing retries a webhook, so it makes no difference whether its error is terminal.
+fn message(failure: host::Failure) -> String {
+    let (host::Failure::Retry(message) | host::Failure::Terminal(message)) = failure;
+    message
 }

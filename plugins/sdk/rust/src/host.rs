@@ -3,7 +3,7 @@
 
 #[allow(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod bindings {
-    wit_bindgen::generate!({ path: "wit", world: "full-controller", pub_export_macro: true });
+    wit_bindgen::generate!({ path: "wit", world: "controller-with-webhooks", pub_export_macro: true });
 }
 
 /// Apart from the others, so that only a plugin that listens has this world.

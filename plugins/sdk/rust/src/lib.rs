@@ -35,7 +35,8 @@
 //!
 //! By default a call runs in a fresh instance, so a `static` remembers nothing; [`state`] does. Calls
 //! block instead of awaiting. Take the time from [`time`] and random bytes from [`random`], since `std`
-//! has neither on `wasm32-unknown-unknown`. [`testing`] runs a plugin in a native unit test.
+//! has neither on `wasm32-unknown-unknown`. [`testing`] runs a plugin in a native unit test, and
+//! [`webhook`] defaults, validates and converts objects for the API server.
 
 #[cfg(all(target_family = "wasm", feature = "allocator"))]
 mod allocator;
@@ -52,6 +53,7 @@ pub mod pki;
 mod runtime;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
+pub mod webhook;
 
 pub use anyhow::{self, Context, Error, Result, bail, ensure};
 pub use jiff;

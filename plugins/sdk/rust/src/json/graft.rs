@@ -1,14 +1,41 @@
 //! Carries an edit of a Rust value over to the JSON that it was decoded from.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Makes in `stored` the edit that turned `before` into `after`.
 ///
 /// `before` is `stored` as a Rust type sees it: without the fields that the type lacks, and with
 /// its defaults. The former survive, inside lists too, and the latter are not added.
 pub(crate) fn graft(stored: &mut Value, before: &Value, after: &Value) {
+    carry::<false>(stored, before, after);
+}
+
+/// As [`graft`], for an edit that must add nothing else. A null counts as absent, and a struct that `stored` lacks
+/// gets only its edited fields.
+pub(crate) fn graft_sparingly(stored: &mut Value, mut before: Value, mut after: Value) {
+    remove_nulls(&mut before);
+    remove_nulls(&mut after);
+    carry::<true>(stored, &before, &after);
+}
+
+/// Removes each field that is null, at any depth.
+pub(crate) fn remove_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            remove_nulls(field);
+            !field.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
+}
+
+fn carry<const SPARINGLY: bool>(stored: &mut Value, before: &Value, after: &Value) {
     if before == after {
         return;
+    }
+    if SPARINGLY && stored.is_null() && before.is_object() {
+        *stored = Map::new().into();
     }
     match (stored, before, after) {
         (Value::Object(stored), Value::Object(before), Value::Object(after)) => {
@@ -16,7 +43,7 @@ pub(crate) fn graft(stored: &mut Value, before: &Value, after: &Value) {
             for (key, new) in after {
                 match before.get(key) {
                     Some(old) if old == new => {}
-                    Some(old) => graft(stored.entry(key).or_insert(Value::Null), old, new),
+                    Some(old) => carry::<SPARINGLY>(stored.entry(key).or_insert(Value::Null), old, new),
                     None => drop(stored.insert(key.clone(), new.clone())),
                 }
             }
@@ -25,7 +52,7 @@ pub(crate) fn graft(stored: &mut Value, before: &Value, after: &Value) {
             let items = after.iter().zip(origins(before, after)).map(|(new, origin)| {
                 let Some(index) = origin else { return new.clone() };
                 let mut item = stored[index].take();
-                graft(&mut item, &before[index], new);
+                carry::<SPARINGLY>(&mut item, &before[index], new);
                 item
             });
             *stored = items.collect();
@@ -87,6 +114,14 @@ mod tests {
         let before = json!({"spec": {"size": 1, "old": 1, "paused": false}, "status": {}});
         let after = json!({"spec": {"size": 2, "paused": false}, "status": {}});
         assert_eq!(grafted(stored, before, after), json!({"spec": {"size": 2, "unknown": 1}}));
+    }
+
+    #[test]
+    fn sparingly_an_absent_struct_in_a_list_gets_only_its_edit() {
+        let item = |size: Value| json!([{"name": "a", "limits": {"size": size, "strict": false, "unit": null}}]);
+        let mut stored = json!([{"name": "a"}]);
+        graft_sparingly(&mut stored, item(Value::Null), item(json!(2)));
+        assert_eq!(stored, json!([{"name": "a", "limits": {"size": 2}}]));
     }
 
     #[test]

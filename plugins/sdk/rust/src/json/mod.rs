@@ -4,10 +4,14 @@ mod decode;
 mod fill;
 mod graft;
 pub(crate) mod merge_patch;
+mod outline;
 
 pub(crate) use decode::decode;
 pub(crate) use fill::{Lacking, fill, restore_conditions};
-pub(crate) use graft::graft;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use graft::remove_nulls;
+pub(crate) use graft::{graft, graft_sparingly};
+pub(crate) use outline::Outline;
 
 /// Arbitrary documents, with so few keys and values that two of them overlap.
 #[cfg(test)]

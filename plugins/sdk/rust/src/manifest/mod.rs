@@ -14,7 +14,11 @@ pub use self::{
     rule::{Rule, Verb},
     watch::{Filter, LabelMapping, Watch, WatchEvent},
 };
-use crate::{Context, Key, Kind, Metric, Result, runtime::MetricDeclaration};
+use crate::{
+    Context, Key, Kind, Metric, Resource, Result, bail,
+    runtime::MetricDeclaration,
+    webhook::{Admit, Conversion, Convert, Webhook},
+};
 
 /// Everything that a plugin watches and asks for. The host refuses whatever is not in it.
 ///
@@ -24,6 +28,8 @@ use crate::{Context, Key, Kind, Metric, Result, runtime::MetricDeclaration};
 #[must_use]
 pub struct Manifest<'a> {
     controllers: Vec<Controller<'a>>,
+    webhooks: Vec<Box<dyn Admit + 'a>>,
+    conversions: Vec<Box<dyn Convert + 'a>>,
     rules: Vec<Rule>,
     finalizers: Vec<Finalizer>,
     /// As JSON, so that a plugin carries no code for the capabilities that it does not request.
@@ -43,6 +49,21 @@ impl<'a> Manifest<'a> {
     /// Adds a controller.
     pub fn controller(mut self, controller: Controller<'a>) -> Self {
         self.controllers.push(controller);
+        self
+    }
+
+    /// Adds an admission [webhook](crate::webhook). It brings no right.
+    pub fn webhook(mut self, webhook: Webhook<'a>) -> Self {
+        self.webhooks.push(Box::new(webhook));
+        self
+    }
+
+    /// Makes the plugin the conversion webhook of a kind.
+    pub fn conversion<H: Resource + k8s_openapi::Resource + Default + 'a>(
+        mut self,
+        conversion: Conversion<'a, H>,
+    ) -> Self {
+        self.conversions.push(Box::new(conversion));
         self
     }
 
@@ -170,6 +191,22 @@ impl<'a> Manifest<'a> {
         router.with_context(|| format!("the manifest has no router {name:?}"))?(event)
     }
 
+    pub(crate) fn admit(&self, name: &str, request: &[u8]) -> Result<Vec<u8>> {
+        let Some(webhook) = self.webhooks.iter().find(|webhook| webhook.name() == name) else {
+            bail!("the manifest has no webhook {name:?}")
+        };
+        webhook.admit(request)
+    }
+
+    pub(crate) fn convert(&self, objects: &[Vec<u8>], api_version: &str) -> Result<Vec<Vec<u8>>> {
+        for conversion in &self.conversions {
+            if let Some(converted) = conversion.convert(objects, api_version)? {
+                return Ok(converted);
+            }
+        }
+        bail!("the manifest has no conversion of this kind")
+    }
+
     pub(crate) fn start(&self) -> Result<()> {
         self.start.as_ref().map_or(Ok(()), |start| start())
     }
@@ -182,9 +219,18 @@ impl<'a> Manifest<'a> {
                 clusters.push(cluster);
             }
         }
+        let (mut webhooks, mut conversions) = (Vec::new(), Vec::new());
+        for webhook in &self.webhooks {
+            webhooks.push(webhook.declaration());
+        }
+        for conversion in &self.conversions {
+            conversions.push(conversion.declaration()?);
+        }
         Ok(serde_json::to_vec(&Document {
             manifest_version: 1,
             controllers: &self.controllers,
+            webhooks,
+            conversions,
             rules: &rules,
             finalizers: &self.finalizers,
             capabilities: Capabilities { clusters, others: &self.capabilities },
@@ -202,6 +248,10 @@ impl<'a> Manifest<'a> {
 struct Document<'a> {
     manifest_version: u32,
     controllers: &'a [Controller<'a>],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    webhooks: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    conversions: Vec<Value>,
     rules: &'a [Rule],
     finalizers: &'a [Finalizer],
     capabilities: Capabilities<'a>,
@@ -242,7 +292,7 @@ struct Limits {
 }
 
 /// A length of time, written as the host reads one.
-struct Span(Duration);
+pub(crate) struct Span(pub Duration);
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -283,6 +333,12 @@ mod tests {
     fn start_is_asked_for_only_with_a_handler() {
         assert_eq!(document(Manifest::new())["start"], false);
         assert_eq!(document(Manifest::new().on_start(|| Ok(())))["start"], true);
+    }
+
+    #[test]
+    fn a_plugin_without_webhooks_has_none_of_their_keys() {
+        let document = document(Manifest::new());
+        assert_eq!((document.get("webhooks"), document.get("conversions")), (None, None));
     }
 
     #[test]

@@ -36,6 +36,11 @@ impl Kind {
         group_of(&self.api_version)
     }
 
+    /// Such as `v1`.
+    pub fn version(&self) -> &str {
+        self.api_version.split_once('/').map_or(&self.api_version, |(_, version)| version)
+    }
+
     /// Such as `Deployment`.
     pub fn name(&self) -> &str {
         &self.kind

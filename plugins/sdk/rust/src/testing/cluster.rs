@@ -41,13 +41,8 @@ impl TestCluster {
     /// As [`given`](Self::given), for each document of a YAML text. Returns the last one's key.
     #[track_caller]
     pub fn given_yaml(&self, yaml: &str) -> Key {
-        let options = serde_saphyr::options! { strict_booleans: true };
-        let documents: Vec<Value> = match serde_saphyr::from_multiple_with_options(yaml, options) {
-            Ok(documents) => documents,
-            Err(error) => panic!("the text is not YAML: {error}"),
-        };
         let mut last = None;
-        for document in documents.into_iter().filter(|document| !document.is_null()) {
+        for document in documents(yaml) {
             last = Some(self.given_json(document));
         }
         last.expect("the YAML holds no object")
@@ -119,20 +114,36 @@ impl TestCluster {
     }
 
     #[track_caller]
-    fn admin(&self, verb: &str, mut fields: Value) -> Value {
+    pub(super) fn admin(&self, verb: &str, mut fields: Value) -> Value {
         fields["cluster"] = cluster_ref(&self.name);
         self.world.borrow_mut().fake.demand(json!({"callAsTest": {verb: fields}}))
     }
 }
 
-fn to_json(object: &impl Resource) -> Value {
+/// Decodes the one object of a YAML text, such as a sample.
+#[track_caller]
+pub fn from_yaml<K: DeserializeOwned>(yaml: &str) -> K {
+    let [object] = &documents(yaml)[..] else { panic!("the YAML must hold one object") };
+    from_json(object)
+}
+
+#[track_caller]
+fn documents(yaml: &str) -> Vec<Value> {
+    let options = serde_saphyr::options! { strict_booleans: true };
+    match serde_saphyr::from_multiple_with_options::<Value>(yaml, options) {
+        Ok(documents) => documents.into_iter().filter(|document| !document.is_null()).collect(),
+        Err(error) => panic!("the text is not YAML: {error}"),
+    }
+}
+
+pub(super) fn to_json(object: &impl Resource) -> Value {
     let mut json = serde_json::to_value(object).expect("an object is JSON");
     let kind = object.kind();
     (json["apiVersion"], json["kind"]) = (kind.api_version().into(), kind.name().into());
     json
 }
 
-fn from_json<K: DeserializeOwned>(object: &Value) -> K {
+pub(super) fn from_json<K: DeserializeOwned>(object: &Value) -> K {
     let kind = object["kind"].as_str().unwrap_or_default();
     json::decode(object.to_string().as_bytes())
         .unwrap_or_else(|error| panic!("cannot decode {kind} {}: {error}", Key::of_json(object)))

@@ -14,6 +14,9 @@ use crate::ApiError;
 const PROTOCOL: u32 = 1;
 /// The code of an error that fails the test.
 const TEST_FAILURE: u16 = 501;
+/// The process keeps a fake for each number.
+const MAIN: u64 = 0;
+const SCRATCH: u64 = 1;
 
 pub(super) struct Fake {
     process: Child,
@@ -37,7 +40,24 @@ impl Fake {
     }
 
     pub fn send(&mut self, command: Value) -> Result<Value, ApiError> {
-        let line = format!("{}\n", json!({"protocol": PROTOCOL, "command": command}));
+        self.send_to(MAIN, command)
+    }
+
+    /// Whether labels match a selector. A scratch cluster decides, so that selectors mean what they do to the host.
+    pub fn selects(&mut self, selector: &str, labels: &Value) -> bool {
+        let kind = json!({"apiVersion": "v1", "kind": "ConfigMap"});
+        let mut object = kind.clone();
+        object["metadata"] = json!({"namespace": "a", "name": "a", "labels": labels});
+        let list = json!({"cluster": "home", "kind": kind, "options": {"json": {"labelSelector": selector}}});
+        let mut send = |command| {
+            self.send_to(SCRATCH, command).unwrap_or_else(|error| panic!("cannot match {selector:?}: {error}"))
+        };
+        send(json!({"seed": {"cluster": "home", "object": {"json": object}}}));
+        send(json!({"callAsTest": {"list": list}}))["page"]["items"] != json!([])
+    }
+
+    fn send_to(&mut self, fake: u64, command: Value) -> Result<Value, ApiError> {
+        let line = format!("{}\n", json!({"protocol": PROTOCOL, "fake": fake, "command": command}));
         let mut response = String::new();
         let written = self.process.stdin.as_mut().expect("stdin is a pipe").write_all(line.as_bytes());
         assert!(

@@ -39,7 +39,9 @@
 //!
 //! A mistake in the test itself panics, and so does whatever the kit cannot imitate faithfully.
 
+mod admission;
 mod cluster;
+mod conversion;
 mod fake;
 mod fault;
 pub(crate) mod imports;
@@ -54,7 +56,8 @@ use serde_json::{Value, json};
 
 use self::world::{Phase, World};
 pub use self::{
-    cluster::TestCluster,
+    admission::{Admission, Denial, Submission},
+    cluster::{TestCluster, from_yaml},
     fault::Fault,
     listeners::{Listener, client_certificate},
     records::{Event, LogLine, Write},

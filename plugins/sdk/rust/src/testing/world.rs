@@ -16,7 +16,15 @@ const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
 pub(super) enum Phase {
     Describe,
     Route,
+    Webhook,
     Work,
+}
+
+impl Phase {
+    /// The command that makes a request as this export.
+    pub fn command(self, request: &Value) -> Value {
+        if self == Self::Webhook { json!({"callAsWebhook": request}) } else { json!({"call": request}) }
+    }
 }
 
 /// A cluster is known by its name, and the home cluster by none.

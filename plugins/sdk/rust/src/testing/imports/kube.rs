@@ -87,6 +87,10 @@ impl Cluster {
             if body.is_some() && phase == Phase::Route {
                 return Err(ApiError::new(403, "Forbidden", "a router may read from a cluster, but not write").into());
             }
+            if body.is_some() && phase == Phase::Webhook {
+                // The host refuses it before a rule or a fault could.
+                return Ok(world.fake.send(phase.command(&request))?);
+            }
             let target = decode_json(&world.fake.send(json!({"review": request}))?["bytes"]);
             let resource: String = parse(&target["resource"]);
             let mut faults = world.faults.iter_mut().filter(|(cluster, _)| *cluster == self.0);
@@ -97,7 +101,7 @@ impl Cluster {
                 Some(fault) if !fault.lands || body.is_none() => return Err(fault.error.clone().into()),
                 _ => {}
             }
-            let response = world.fake.send(json!({"call": request}))?;
+            let response = world.fake.send(phase.command(&request))?;
             if options.is_some_and(|options| from_sdk(options)["dryRun"] == true) {
                 return Ok(response);
             }

@@ -23,7 +23,7 @@ use crate::{
 
 /// Makes a request of the fake as the plugin.
 fn call(request: Value) -> Result<Value, ApiError> {
-    with(|world, _| world.fake.send(json!({"call": request})))
+    with(|world, phase| world.fake.send(phase.command(&request)))
 }
 
 pub(crate) fn config() -> Vec<u8> {
@@ -54,6 +54,7 @@ pub(crate) fn log(level: Level, message: &str, fields: &[(String, String)]) {
 /// The host drops an Event that is not allowed, with only a warning, which a test would miss.
 pub(crate) fn event(regarding: &[u8], severity: Severity, reason: &str, note: &str) {
     assert!(with(|_, phase| phase != Phase::Route), "the host would drop this Event: a router cannot write");
+    assert!(with(|_, phase| phase != Phase::Webhook), "the host would drop this Event: a webhook cannot write");
     let severity = if severity == Severity::Normal { "Normal" } else { "Warning" };
     let request = json!({"regarding": encode(regarding), "severity": severity, "reason": reason, "note": note});
     if let Err(refusal) = call(json!({"event": request})) {
