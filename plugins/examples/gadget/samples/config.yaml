@@ -1,0 +1,3 @@
+# These are the defaults.
+defaultPort: 8080
+maxReplicas: 10
