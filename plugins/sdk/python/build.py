@@ -84,7 +84,8 @@ def stage(project: dict[str, Any], work: Path) -> list[Path]:
     ignore = shutil.ignore_patterns("__pycache__", ".*")
     shutil.copytree(SDK / "kubegraft", sdk / "kubegraft", ignore=ignore)
     (sdk / "kubegraft/_component/project.json").write_text(json.dumps(project))
-    (sdk / "kubegraft_exports.py").write_text("from kubegraft._component.exports import Lifecycle, Reconciler, Router")
+    exports = "from kubegraft._component.exports import Lifecycle, Reconciler, Router, Webhooks"
+    (sdk / "kubegraft_exports.py").write_text(exports)
     shutil.copytree("src", sources, ignore=ignore)
     dependencies.mkdir()
     if project["dependencies"]:
@@ -104,7 +105,7 @@ def build(output: Path) -> None:
         (work / "environment/lib/site-packages").mkdir(parents=True)
         environment = os.environ | {"PYTHONPATH": str(toolchain), "VIRTUAL_ENV": str(work / "environment")}
         command = [sys.executable, "-c", "import componentize_py; componentize_py.script()"]
-        command += ["--wit-path", str(SDK / "wit"), "--world", "full-controller", "componentize"]
+        command += ["--wit-path", str(SDK / "wit"), "--world", "controller-with-webhooks", "componentize"]
         command += [f"--python-path={folder}" for folder in stage(project, work)]
         command += ["kubegraft_exports", "--output", "plugin.wasm"]
         result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, check=False)

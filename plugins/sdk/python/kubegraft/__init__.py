@@ -5,7 +5,9 @@ A plugin is a module with a function `describe`, which returns its `Manifest`.
 
 from . import charts, conditions, events, filters, keys, kinds, log, mappings, objects, state
 from ._host import namespace, plugin_name
+from .admission import Admission, FieldError
 from .api import Api
+from .conversion import Conversion, Spoke
 from .errors import (
     AlreadyExistsError,
     ApiError,
@@ -21,8 +23,10 @@ from .manifest import Capabilities, Controller, Finalizer, Limits, Manifest, Req
 from .mappings import WatchEvent
 from .metrics import Counter, Gauge, Histogram
 from .names import Cluster, Key, Kind, Object
+from .webhooks import Defaulter, Validator
 
 __all__ = [
+    "Admission",
     "AlreadyExistsError",
     "Api",
     "ApiError",
@@ -30,8 +34,11 @@ __all__ = [
     "Cluster",
     "ConflictError",
     "Controller",
+    "Conversion",
     "Counter",
+    "Defaulter",
     "Error",
+    "FieldError",
     "Finalizer",
     "ForbiddenError",
     "Gauge",
@@ -46,7 +53,9 @@ __all__ = [
     "Object",
     "Requeue",
     "Rule",
+    "Spoke",
     "TerminalError",
+    "Validator",
     "Watch",
     "WatchEvent",
     "charts",

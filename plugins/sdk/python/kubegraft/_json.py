@@ -36,3 +36,7 @@ def document(fields: Mapping[str, object]) -> Object:
 def milliseconds(span: timedelta) -> int:
     """Rounds up, so that a short wait does not become none."""
     return max(0, -(-span // timedelta(milliseconds=1)))
+
+
+def duration(span: timedelta | None) -> str | None:
+    return None if span is None else f"{milliseconds(span)}ms"

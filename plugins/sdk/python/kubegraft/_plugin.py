@@ -2,14 +2,15 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, is_dataclass
 
 from . import _config
+from ._returned import expect_nothing
 from .errors import Error
 from .manifest import Manifest, Requeue
 from .mappings import WatchEvent
-from .names import Key, Object
+from .names import Key, Kind, Object
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,14 @@ class Plugin:
 
     def start(self, config: Object) -> None:
         if start := self.manifest(config).start:
-            _expect_nothing(start(), "`start`", "nothing")
+            expect_nothing(start(), "`start`", "nothing")
 
     def reconcile(self, config: Object, name: str, key: Key) -> Requeue | None:
         for controller in self.manifest(config).controllers:
             if controller.name == name:
                 outcome = controller.reconcile(key)
                 if not isinstance(outcome, Requeue):
-                    _expect_nothing(outcome, f"the reconcile of `{name}`", "nothing, or a Requeue")
+                    expect_nothing(outcome, f"the reconcile of `{name}`", "nothing, or a Requeue")
                 return outcome
         raise Error(f"the manifest has no controller `{name}`")
 
@@ -54,6 +55,23 @@ class Plugin:
                 return keys
         raise Error(f"the manifest has no router `{name}`")
 
+    def admit(self, config: Object, name: str, request: Object) -> Object:
+        for webhook in self.manifest(config).webhooks:
+            if webhook.name == name:
+                return webhook._admit(request)
+        raise Error(f"the manifest has no webhook `{name}`")
+
+    def convert(self, config: Object, objects: Iterable[Object], api_version: str) -> Iterator[Object]:
+        """Edits and yields each object in turn, so that a long list is never held decoded."""
+        conversions = self.manifest(config).conversions
+        for obj in objects:
+            kind = Kind.of(obj)
+            conversion = next((each for each in conversions if each._is_for(kind)), None)
+            if conversion is None:
+                raise Error(f"the manifest has no conversion of {kind.kind}.{kind.group}")
+            conversion._convert(obj, api_version)
+            yield obj
+
 
 def _config_type(describe: Callable[..., Manifest]) -> object:
     match [*inspect.signature(describe).parameters]:
@@ -63,11 +81,3 @@ def _config_type(describe: Callable[..., Manifest]) -> object:
             return hint
         case _:
             raise TypeError("`describe` must take no argument, or one annotated with the config's dataclass")
-
-
-def _expect_nothing(value: object, what: str, expected: str) -> None:
-    if inspect.iscoroutine(value):
-        value.close()
-        raise TypeError(f"{what} is async, and a plugin has no event loop; make it a plain function")
-    if value is not None:
-        raise TypeError(f"{what} returned a {type(value).__name__}; return {expected}")

@@ -6,10 +6,12 @@ from datetime import timedelta
 from typing import Literal, Self, TypeAlias
 
 from . import _json, kinds
+from .conversion import Conversion
 from .filters import Filter
 from .mappings import Mapping
 from .metrics import Metric
 from .names import Key, Kind, Object
+from .webhooks import Webhook
 
 Verb: TypeAlias = Literal[
     "get",
@@ -118,7 +120,7 @@ class Controller:
                 "primary": self.primary._document(),
                 "watches": [watch._document() for watch in self.watches],
                 "workers": self.workers,
-                "resync": _span(self.resync),
+                "resync": _json.duration(self.resync),
             }
         )
 
@@ -156,7 +158,10 @@ class Limits:
 class Manifest:
     """Everything that a plugin watches and asks for. The host refuses whatever is not in it."""
 
-    controllers: Sequence[Controller]
+    controllers: Sequence[Controller] = ()
+    webhooks: Sequence[Webhook] = ()
+    """Its `Defaulter`s and `Validator`s."""
+    conversions: Sequence[Conversion] = ()
     rules: Sequence[Rule] = ()
     finalizers: Sequence[Finalizer] = ()
     metrics: Sequence[Metric] = ()
@@ -185,7 +190,12 @@ class Manifest:
         """The manifest as the host reads it."""
         rules = self.all_rules()
         clusters = [*dict.fromkeys(rule.cluster for rule in rules if rule.cluster)]
-        spans = {"cpu_time": _span(self.limits.cpu_time), "timeout": _span(self.limits.timeout)}
+        spans = {"cpu_time": _json.duration(self.limits.cpu_time), "timeout": _json.duration(self.limits.timeout)}
+        optional = {
+            "webhooks": [webhook._document() for webhook in self.webhooks],
+            "conversions": [conversion._document() for conversion in self.conversions],
+            "reuseInstances": bool(self.reuse_instances),
+        }
         return {
             "manifestVersion": 1,
             "controllers": [controller._document() for controller in self.controllers],
@@ -195,15 +205,11 @@ class Manifest:
             "limits": _json.document(vars(self.limits) | spans),
             "capabilities": {"clusters": clusters, **_json.document(vars(self.capabilities))},
             "start": self.start is not None,
-        } | ({"reuseInstances": True} if self.reuse_instances else {})
+        } | {key: value for key, value in optional.items() if value}
 
 
 def _type_of(kind: Kind) -> dict[str, str]:
     return {"api_version": kind.api_version, "kind": kind.kind}
-
-
-def _span(span: timedelta | None) -> str | None:
-    return None if span is None else f"{_json.milliseconds(span)}ms"
 
 
 def _merge(rules: Sequence[Rule]) -> list[Object]:

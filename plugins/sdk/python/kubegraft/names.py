@@ -15,10 +15,20 @@ class Kind:
     kind: str
     plural: str | None = field(default=None, compare=False)
 
+    @classmethod
+    def of(cls, obj: Object) -> Self:
+        """The kind of an object."""
+        return cls(obj["apiVersion"], obj["kind"])
+
     @property
     def group(self) -> str:
         """The API group, which is empty for the core one."""
         return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        """The version without the group, such as `v1`."""
+        return self.api_version.rpartition("/")[2]
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,12 @@ def _call(function: Callable[[], T], refuse: Callable[[Error], object], namespac
     raise Err(refusal)
 
 
+def _message(error: Error) -> str:
+    return text(explain(error))
+
+
 def _failure(error: Error) -> types.Failure:
-    message = text(explain(error))
+    message = _message(error)
     return types.Failure_Terminal(message) if isinstance(error, TerminalError) else types.Failure_Retry(message)
 
 
@@ -81,7 +85,7 @@ class Reconciler(exports.Reconciler):
         def describe() -> bytes:
             return _json.encode(_PLUGIN.manifest(_json.decode(config)).document())
 
-        return _call(describe, lambda error: text(explain(error)), namespace)
+        return _call(describe, _message, namespace)
 
     def reconcile(self, controller: str, key: types.Key) -> reconciler.Outcome:
         requeue = _call(lambda: _PLUGIN.reconcile(_config(), controller, Key(key.namespace, key.name)), _failure)
@@ -104,3 +108,14 @@ class Router(exports.Router):
             return [wit_key(key) for key in _PLUGIN.route(_config(), watch, event)]
 
         return _call(route, _failure)
+
+
+class Webhooks(exports.Webhooks):
+    def admit(self, webhook: str, request: bytes) -> bytes:
+        return _call(lambda: _json.encode(_PLUGIN.admit(_config(), webhook, _json.decode(request))), _message)
+
+    def convert(self, objects: list[bytes], api_version: str) -> list[bytes]:
+        def convert() -> list[bytes]:
+            return [*map(_json.encode, _PLUGIN.convert(_config(), map(_json.decode, objects), api_version))]
+
+        return _call(convert, _message)

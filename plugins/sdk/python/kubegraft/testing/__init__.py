@@ -4,6 +4,7 @@ The `kubegraft` program holds the cluster, so it must be on `PATH`, or its path 
 """
 
 from .._host import Request
+from ._admission import Verdict
 from .host import Event, FakeHost, LogLine, Measurement
 
-__all__ = ["Event", "FakeHost", "LogLine", "Measurement", "Request"]
+__all__ = ["Event", "FakeHost", "LogLine", "Measurement", "Request", "Verdict"]

@@ -31,6 +31,7 @@ class Fake:
             ) from None
         weakref.finalize(self, _end, self._process)
         self._lock = threading.Lock()
+        self.is_in_webhook = False
         self.send("open", {"sdk": "python", "plugin": "plugin"})
 
     def send(self, command: str, arguments: object) -> Object:
@@ -54,7 +55,11 @@ class Fake:
         return response
 
     def call(self, request: str, **arguments: object) -> Object:
-        return self.send("call", {request: arguments})
+        return self.send("callAsWebhook" if self.is_in_webhook else "call", {request: arguments})
+
+    def read(self, request: Request) -> Any:
+        """Makes a request of the test's own, which no rule binds."""
+        return objects_in(self.send("callAsTest", self.spell(request)))
 
     def cluster(self, cluster: Cluster) -> object:
         if cluster.kubeconfig is None:

@@ -1,17 +1,21 @@
 """The fake host."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, Unpack, cast
 
-from .. import _host, _json
+from .. import _host, _json, _merge_patch
 from .._host import Level, Request, RequestVerb, Severity
 from .._plugin import Plugin
-from ..errors import ApiError, ForbiddenError
+from ..admission import Operation
+from ..errors import ApiError, Error, ForbiddenError, explain
 from ..manifest import Manifest, Requeue
 from ..mappings import WatchEvent
 from ..names import HOME, Cluster, Key, Kind, Object
+from ..webhooks import Webhook
+from ._admission import Chain, RequestOptions, Verdict
 from ._fake import Fake, decode, encode, objects_in, spell_kind
 
 
@@ -84,8 +88,7 @@ class FakeHost:
 
     def get(self, kind: Kind, key: Key, cluster: Cluster = HOME) -> Object | None:
         """A copy of a stored object."""
-        request = self._fake.spell(Request("get", cluster, kind, key))
-        return cast("Object | None", objects_in(self._fake.send("callAsTest", request)))
+        return cast("Object | None", self._fake.read(Request("get", cluster, kind, key)))
 
     def fail_next(self, verb: RequestVerb, kind: Kind, error: ApiError) -> None:
         """Answers the next such request with an error, as from `ApiError.of(409, "Conflict", "stale")`."""
@@ -106,6 +109,68 @@ class FakeHost:
         """Runs the manifest's `start`."""
         with self:
             self._plugin.start(self._config)
+
+    def admit_create(self, obj: Object, **options: Unpack[RequestOptions]) -> Verdict:
+        """Runs the defaulters that match and then the validators, as the API server would, but stores nothing.
+
+        Every match condition counts as true.
+        """
+        return self._admit("CREATE", None, obj, options)
+
+    def admit_update(self, old: Object, new: Object, **options: Unpack[RequestOptions]) -> Verdict:
+        """As `admit_create`, for an update."""
+        return self._admit("UPDATE", old, new, options)
+
+    def admit_delete(self, obj: Object, **options: Unpack[RequestOptions]) -> Verdict:
+        """As `admit_create`, for a delete."""
+        return self._admit("DELETE", obj, obj, options)
+
+    def convert(self, obj: Object, api_version: str) -> Object:
+        """A copy of the object in another version, such as `example.com/v2`."""
+        with self._as_webhook():
+            [converted] = self._plugin.convert(self._config, [_json.clone(obj)], api_version)
+        return cast("Object", _json.clone(converted))
+
+    def assert_round_trip(self, obj: Object) -> None:
+        """Fails unless the object comes back the same from each other version of its kind."""
+        kind, given = Kind.of(obj), _json.clone(obj)
+        versions = [version for each in self.manifest.conversions if each._is_for(kind) for version in each._versions()]
+        if not versions:
+            raise AssertionError(f"the manifest has no conversion of {kind.kind}.{kind.group}")
+        for version in versions:
+            back = self.convert(self.convert(given, f"{kind.group}/{version}"), kind.api_version)
+            if not _merge_patch.same(given, back):
+                raise AssertionError(f"a round trip through {version} changes {_merge_patch.diff(given, back)}")
+
+    def _admit(self, operation: Operation, old: Object | None, obj: Object, options: RequestOptions) -> Verdict:
+        verdict = Verdict(_json.clone(obj))
+        chain = Chain(self._fake, self._call_webhook, self._in_version, operation, old, verdict, options)
+        return chain.run(self.manifest.webhooks)
+
+    def _call_webhook(self, webhook: Webhook, request: Object) -> Object:
+        try:
+            with self._as_webhook():
+                return cast("Object", _json.clone(self._plugin.admit(self._config, webhook.name, request)))
+        except Error as error:
+            if webhook.failure_policy != "Ignore":
+                raise
+            self.log("error", explain(error), {"webhook": webhook.name})
+            return {"allowed": True}
+
+    def _in_version(self, obj: Object, api_version: str) -> Object:
+        """Without a conversion only `apiVersion` changes, as for a CRD that has none."""
+        if any(conversion._is_for(Kind.of(obj)) for conversion in self.manifest.conversions):
+            return self.convert(obj, api_version)
+        return cast("Object", _json.clone(obj | {"apiVersion": api_version}))
+
+    @contextmanager
+    def _as_webhook(self) -> Iterator[None]:
+        self._fake.is_in_webhook = True
+        try:
+            with self:
+                yield
+        finally:
+            self._fake.is_in_webhook = False
 
     def __enter__(self) -> Self:
         """Lets the block's own code use the SDK."""
@@ -129,7 +194,7 @@ class FakeHost:
         if request.verb == "delete":
             # The test may have mocked the clock.
             self._fake.send("setTime", int(datetime.now(UTC).timestamp()))
-        reply = objects_in(self._fake.send("call", spelt))
+        reply = objects_in(self._fake.call(request.verb, **spelt[request.verb]))
         if request.verb in ("create", "update", "patch", "delete"):
             self.writes.append(replace(request, body=_json.clone(request.body)))
         return reply
@@ -174,6 +239,7 @@ class FakeHost:
         return revision
 
     def release_install(self, cluster: Cluster, release: Key, chart: Object) -> Object:
+        self._refuse_in_webhook()
         last = self.releases.get((cluster, release), {"revision": 0})
         revision = {"revision": last["revision"] + 1, "status": "deployed", "appVersion": "", "description": ""}
         revision |= {"chart": chart["name"], "version": chart["version"], "values": chart["values"]}
@@ -181,7 +247,13 @@ class FakeHost:
         return revision
 
     def release_uninstall(self, cluster: Cluster, release: Key) -> None:
+        self._refuse_in_webhook()
         self.releases.pop((cluster, release), None)
+
+    def _refuse_in_webhook(self) -> None:
+        """For the releases, which the fake process does not hold."""
+        if self._fake.is_in_webhook:
+            raise ForbiddenError(403, "Forbidden", "a webhook can only read; write in `reconcile`")
 
     def generate_rsa(self, bits: int) -> bytes:
         raise NotImplementedError(f"the fake makes no key of {bits} bits; override `generate_rsa` to return yours")
