@@ -82,7 +82,8 @@ async function bundle(toolchain, { main, info }) {
   const entry = `
     import * as plugin from ${JSON.stringify(path.resolve(main))};
     import { exportsOf } from ${JSON.stringify(path.join(SDK, "src/component/exports.js"))};
-    export const { reconciler, lifecycle, router } = exportsOf(plugin, ${JSON.stringify(info)}, () => KUBEGRAFT_ORIGINS);`;
+    export const { reconciler, lifecycle, router, webhooks } =
+      exportsOf(plugin, ${JSON.stringify(info)}, () => KUBEGRAFT_ORIGINS);`;
   const options = /** @type {const} */ ({ bundle: true, format: "esm", platform: "browser", target: "es2022" });
   const { outputFiles, warnings } = await toolchain
     .build({
@@ -179,7 +180,7 @@ async function build(output) {
     fs.writeFileSync(engine, collectingEarlier(fs.readFileSync(toolchain.engineUrl)));
     const inputs = { sourcePath, witPath, engine };
     const { component } = await toolchain
-      .componentize({ ...inputs, worldName: "full-controller", disableFeatures: ["fetch-event", "stdio"] })
+      .componentize({ ...inputs, worldName: "controller-with-webhooks", disableFeatures: ["fetch-event", "stdio"] })
       .catch((error) => Promise.reject(loadFailure(error.message, origins)));
     fs.mkdirSync(path.dirname(output), { recursive: true });
     // A host that watches the file must never see half of it.

@@ -1,10 +1,12 @@
 // Turns a host's calls into calls of the functions that a manifest names.
 
-/** @import { Key, Manifest, Outcome, Plugin, WatchEvent } from "./types.js" */
+/** @import { Key, KubeObject, Manifest, Outcome, Plugin, WatchEvent } from "./types.js" */
 
+import { convert, requiredConversion } from "./conversion.js";
 import { PluginError } from "./errors.js";
 import { allWatches } from "./manifest.js";
 import { checkedKey } from "./names.js";
+import { admit } from "./webhooks.js";
 
 /**
  * @param {Plugin} plugin
@@ -12,8 +14,11 @@ import { checkedKey } from "./names.js";
  */
 export function callDescribe(plugin, config) {
   const manifest = plugin.describe(config);
-  if (!Array.isArray(manifest?.controllers)) {
-    throw new TypeError("`describe` must return a manifest with a list of `controllers`, and must not be async");
+  const lists = [manifest?.controllers, manifest?.webhooks, manifest?.conversions].filter((list) => list !== undefined);
+  if (lists.length === 0 || !lists.every(Array.isArray)) {
+    throw new TypeError(
+      "`describe` must return a manifest with a list of `controllers`, `webhooks` or `conversions`, and must not be async",
+    );
   }
   return manifest;
 }
@@ -25,7 +30,7 @@ export function callDescribe(plugin, config) {
  * @returns {Promise<Outcome>}
  */
 export async function callReconcile(manifest, name, key) {
-  const controller = manifest.controllers.find((each) => each.name === name);
+  const controller = manifest.controllers?.find((each) => each.name === name);
   if (!controller) throw new PluginError(`the manifest has no controller \`${name}\``);
   /** @type {any} */
   const outcome = await controller.reconcile(checkedKey(key));
@@ -43,4 +48,26 @@ export async function callRoute(manifest, name, event) {
     if (map?.type === "router" && map.name === name) return [...(await map.route(event))].map(checkedKey);
   }
   throw new PluginError(`the manifest has no router \`${name}\``);
+}
+
+/**
+ * @param {Manifest} manifest
+ * @param {string} name
+ * @param {KubeObject} request
+ */
+export function callAdmit(manifest, name, request) {
+  const webhook = manifest.webhooks?.find((each) => each.name === name);
+  if (!webhook) throw new PluginError(`the manifest has no webhook \`${name}\``);
+  return admit(webhook, request);
+}
+
+/**
+ * Edits the object, and returns it.
+ * @param {Manifest} manifest
+ * @param {KubeObject} object
+ * @param {string} apiVersion
+ */
+export async function callConvert(manifest, object, apiVersion) {
+  await convert(requiredConversion(manifest, object), object, apiVersion);
+  return object;
 }

@@ -23,13 +23,28 @@ export { Counter, Gauge, Histogram } from "./metrics.js";
 export * as objects from "./objects.js";
 export * as state from "./state.js";
 
+/**
+ * @template {KubeObject} [O=KubeObject]
+ * @typedef {import("./admission.js").Admission<O>} Admission
+ */
+/**
+ * @template {KubeObject} [O=KubeObject]
+ * @typedef {import("./types.js").Defaulter<O>} Defaulter
+ */
+/**
+ * @template {KubeObject} [O=KubeObject]
+ * @typedef {import("./types.js").Validator<O>} Validator
+ */
 /** @typedef {import("./types.js").Cluster} Cluster */
 /** @typedef {import("./types.js").Controller} Controller */
+/** @typedef {import("./types.js").Conversion} Conversion */
+/** @typedef {import("./types.js").FieldError} FieldError */
 /** @typedef {import("./types.js").Key} Key */
 /** @typedef {import("./types.js").Kind} Kind */
 /** @typedef {import("./types.js").KubeObject} KubeObject */
 /** @typedef {import("./types.js").Manifest} Manifest */
 /** @typedef {import("./types.js").Outcome} Outcome */
 /** @typedef {import("./types.js").Rule} Rule */
+/** @typedef {import("./types.js").Spoke} Spoke */
 /** @typedef {import("./types.js").Watch} Watch */
 /** @typedef {import("./types.js").WatchEvent} WatchEvent */

@@ -1,4 +1,4 @@
-import type { Chart, Cluster, Key, Kind, KubeObject, Release } from "./types.js";
+import type { Chart, Cluster, FieldError, Key, Kind, KubeObject, Release } from "./types.js";
 
 export type Level = "debug" | "info" | "warn" | "error";
 export type Severity = "normal" | "warning";
@@ -16,6 +16,15 @@ export interface Request {
   options: Record<string, any>;
   body?: any;
   patchType?: PatchType;
+}
+
+/** What `admit` returns to the host. */
+export interface AdmissionResult {
+  allowed: boolean;
+  object?: KubeObject;
+  message?: string;
+  causes?: FieldError[];
+  warnings?: string[];
 }
 
 /** The imports of `wit/controller.wit`, with native values. A refusal is an `ApiError`. */

@@ -2,13 +2,15 @@
 
 /** @import { Manifest, Rule, Watch } from "./types.js" */
 
+import { conversionDocument } from "./conversion.js";
 import { checkedKind, groupOf } from "./names.js";
+import { webhookDocument } from "./webhooks.js";
 
 /**
  * The watches of every controller, primary ones included.
  * @param {Manifest} manifest
  */
-export function allWatches({ controllers }) {
+export function allWatches({ controllers = [] }) {
   return controllers.flatMap(({ primary, watches = [] }) => [primary, ...watches]);
 }
 
@@ -29,7 +31,8 @@ export function allRules(manifest) {
  * @param {Manifest} manifest
  */
 export function manifestDocument(manifest) {
-  for (const { name, primary, reconcile } of manifest.controllers) {
+  const { controllers = [], webhooks, conversions } = manifest;
+  for (const { name, primary, reconcile } of controllers) {
     if (!primary || typeof reconcile !== "function") {
       throw new TypeError(`the controller \`${name}\` needs a watch \`primary\` and a function \`reconcile\``);
     }
@@ -39,11 +42,13 @@ export function manifestDocument(manifest) {
   return {
     ...manifest,
     manifestVersion: 1,
-    controllers: manifest.controllers.map((controller) => ({
+    controllers: controllers.map((controller) => ({
       ...controller,
       primary: watchDocument(controller.primary),
       watches: controller.watches?.map(watchDocument),
     })),
+    webhooks: webhooks?.length ? webhooks.map(webhookDocument) : undefined,
+    conversions: conversions?.length ? conversions.map(conversionDocument) : undefined,
     rules: ruleDocuments(rules),
     finalizers: manifest.finalizers?.map((finalizer) => ({ ...finalizer, ...checkedKind(finalizer.kind) })),
     capabilities: { ...manifest.capabilities, clusters },

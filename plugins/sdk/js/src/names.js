@@ -5,6 +5,11 @@ export function groupOf({ apiVersion }) {
   return apiVersion.slice(0, Math.max(0, apiVersion.lastIndexOf("/")));
 }
 
+/** @param {Pick<Kind, "apiVersion">} kind */
+export function versionOf({ apiVersion }) {
+  return apiVersion.slice(apiVersion.lastIndexOf("/") + 1);
+}
+
 /**
  * @param {KubeObject} object
  * @returns {Key}

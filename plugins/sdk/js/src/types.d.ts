@@ -1,3 +1,5 @@
+import type { Admission } from "./admission.js";
+
 /** A Kubernetes object, as `JSON.parse` would give it, except that an integer past 2^53 is a BigInt. */
 export type KubeObject = Record<string, any>;
 
@@ -128,6 +130,88 @@ export interface Controller {
   resync?: string;
 }
 
+export type Operation = "CREATE" | "UPDATE" | "DELETE" | "CONNECT";
+
+/** Who made a request. */
+export interface UserInfo {
+  username?: string;
+  uid?: string;
+  groups?: string[];
+  extra?: Record<string, string[]>;
+}
+
+/** What is wrong with one field. */
+export interface FieldError {
+  field: string;
+  message: string;
+  reason:
+    | "FieldValueInvalid"
+    | "FieldValueRequired"
+    | "FieldValueForbidden"
+    | "FieldValueNotFound"
+    | "FieldValueDuplicate"
+    | "FieldValueNotSupported"
+    | "FieldValueTooLong"
+    | "FieldValueTooMany"
+    | "FieldValueTypeInvalid";
+}
+
+/** What a defaulter and a validator share. They may read, and may not write. */
+export interface WebhookOptions {
+  name: string;
+  /** Objects come in this version. */
+  kind: Kind;
+  /** Default: CREATE and UPDATE, and DELETE for a validator that has `validateDelete`. */
+  operations?: Operation[];
+  subresource?: string;
+  namespaceSelector?: string;
+  objectSelector?: string;
+  /** Expressions in CEL, which must all be true for the webhook to be called. */
+  matchConditions?: { name: string; expression: string }[];
+  /** What becomes of a request if the webhook throws, or cannot be reached. Default: `Fail`. */
+  failurePolicy?: "Fail" | "Ignore";
+  /** Whole seconds, from `1s` to `30s`. Default: `10s`. */
+  timeout?: string;
+}
+
+/** A mutating webhook. */
+export interface Defaulter<O extends KubeObject = KubeObject> extends WebhookOptions {
+  /** Edits the object in place. It is not called for a delete. */
+  default(object: O, admission: Admission<O>): Awaitable<void>;
+  /** Whether it is called again if a later webhook changes the object. Default: `Never`. */
+  reinvocationPolicy?: "Never" | "IfNeeded";
+  validate?: never;
+  validateDelete?: never;
+}
+
+/** A validating webhook. */
+export interface Validator<O extends KubeObject = KubeObject> extends WebhookOptions {
+  /** Gets the new object. For an update, the old one is `admission.oldObject`. */
+  validate?(object: O, admission: Admission<O>): Awaitable<void>;
+  validateDelete?(object: O, admission: Admission<O>): Awaitable<void>;
+  default?: never;
+  reinvocationPolicy?: never;
+}
+
+export type Webhook = Defaulter<any> | Validator<any>;
+
+/**
+ * A version other than the hub, such as `v1`. Its functions edit an object in place, so what they leave alone carries
+ * over. The SDK sets `apiVersion` and `kind`, and of their edits to the metadata it keeps only those to labels and
+ * annotations.
+ */
+export interface Spoke {
+  version: string;
+  toHub(object: KubeObject): Awaitable<void>;
+  fromHub(object: KubeObject): Awaitable<void>;
+}
+
+/** The conversion webhook of a kind, whose CRD the plugin must bring. It needs a spoke for each other version. */
+export interface Conversion {
+  hub: Kind;
+  spokes: Spoke[];
+}
+
 export type Verb =
   | "get"
   | "list"
@@ -166,7 +250,9 @@ export interface MetricDeclaration {
 
 /** Everything that a plugin watches and asks for. The host refuses whatever is not in it. */
 export interface Manifest {
-  controllers: Controller[];
+  controllers?: Controller[];
+  webhooks?: Webhook[];
+  conversions?: Conversion[];
   rules?: Rule[];
   /** Those that the plugin adds, so that an operator can find them after removing it. */
   finalizers?: { name: string; kind: Kind; cluster?: string }[];

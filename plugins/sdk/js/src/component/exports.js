@@ -4,7 +4,7 @@
 
 import * as witRuntime from "kubegraft:controller/runtime@1.1.0";
 
-import { callDescribe, callReconcile, callRoute } from "../dispatch.js";
+import { callAdmit, callConvert, callDescribe, callReconcile, callRoute } from "../dispatch.js";
 import { explain, PluginError, TerminalError } from "../errors.js";
 import { usingHost } from "../host.js";
 import { decode, encode } from "../json.js";
@@ -31,17 +31,15 @@ export function exportsOf(plugin, info, origins) {
   /**
    * @template T
    * @param {(manifest: Manifest) => T | Promise<T>} call
+   * @param {(error: PluginError) => unknown} refusal
    * @param {{config: Uint8Array, namespace: string}} [described]
    */
-  async function enter(call, described) {
+  async function enter(call, refusal, described) {
     const host = openHost(described?.namespace);
     try {
       return await usingHost(host, () => call(callDescribe(plugin, decode(described?.config ?? witRuntime.config()))));
     } catch (error) {
-      if (error instanceof PluginError) {
-        const message = explain(error);
-        throw described ? message : { tag: error instanceof TerminalError ? "terminal" : "retry", val: message };
-      }
+      if (error instanceof PluginError) throw refusal(error);
       host.log("error", `uncaught ${headline(error)}`, { backtrace: backtraceOf(error, JSON.parse(origins())) });
       throw trap();
     } finally {
@@ -53,19 +51,39 @@ export function exportsOf(plugin, info, origins) {
     reconciler: {
       info: () => infoJson,
       /** @type {(config: Uint8Array, namespace: string) => Promise<Uint8Array>} */
-      describe: (config, namespace) => enter((manifest) => encode(manifestDocument(manifest)), { config, namespace }),
+      describe: (config, namespace) =>
+        enter((manifest) => encode(manifestDocument(manifest)), explain, { config, namespace }),
       /** @type {(controller: string, key: Key) => Promise<object>} */
-      reconcile: (controller, key) => enter((manifest) => callReconcile(manifest, controller, key)).then(witOutcome),
+      reconcile: (controller, key) =>
+        enter((manifest) => callReconcile(manifest, controller, key), witFailure).then(witOutcome),
     },
     lifecycle: {
-      start: () => enter(async (manifest) => void (await manifest.start?.())),
+      start: () => enter(async (manifest) => void (await manifest.start?.()), witFailure),
     },
     router: {
       /** @type {(watch: string, cause: WatchEvent["cause"], old?: Uint8Array, now?: Uint8Array) => Promise<Key[]>} */
       route: (watch, cause, old, now) =>
-        enter((manifest) => callRoute(manifest, watch, { cause, old: decode(old), new: decode(now) })),
+        enter((manifest) => callRoute(manifest, watch, { cause, old: decode(old), new: decode(now) }), witFailure),
+    },
+    webhooks: {
+      /** @type {(webhook: string, request: Uint8Array) => Promise<Uint8Array>} */
+      admit: (webhook, request) =>
+        enter(async (manifest) => encode(await callAdmit(manifest, webhook, decode(request))), explain),
+      /** @type {(objects: Uint8Array[], apiVersion: string) => Promise<Uint8Array[]>} */
+      convert: (objects, apiVersion) =>
+        enter(async (manifest) => {
+          // One at a time, so that a long list is never held decoded.
+          const converted = [];
+          for (const object of objects) converted.push(encode(await callConvert(manifest, decode(object), apiVersion)));
+          return converted;
+        }, explain),
     },
   };
+}
+
+/** @param {PluginError} error */
+function witFailure(error) {
+  return { tag: error instanceof TerminalError ? "terminal" : "retry", val: explain(error) };
 }
 
 /** @param {import("../types.js").Outcome} outcome */

@@ -1,12 +1,16 @@
 /** @import { Host, Level, Request, Severity, StateEntry } from "../internal.js" */
 /** @import * as T from "../types.js" */
+/** @import { Attempt, Calls, RequestOptions } from "./admission.js" */
 
-import { callDescribe, callReconcile, callRoute } from "../dispatch.js";
-import { ApiError, ForbiddenError } from "../errors.js";
+import { conversionDocument, conversionOf, requiredConversion } from "../conversion.js";
+import { callAdmit, callConvert, callDescribe, callReconcile, callRoute } from "../dispatch.js";
+import { ApiError, explain, ForbiddenError, PluginError } from "../errors.js";
 import { usingHost } from "../host.js";
-import { clone, decode as decodeJson } from "../json.js";
+import { clone, decode as decodeJson, isSame, stringify } from "../json.js";
 import { allRules, manifestDocument } from "../manifest.js";
+import { diff } from "../merge-patch.js";
 import { checkedKey, checkedKind, keyOf } from "../names.js";
+import { Chain } from "./admission.js";
 import { decode, encode, Fake, objectsIn } from "./fake.js";
 
 /**
@@ -66,8 +70,7 @@ export class FakeHost {
    * @returns {T.KubeObject | undefined}
    */
   get(kind, key, cluster) {
-    const request = this.#fake.spell({ verb: "get", cluster, kind, key: checkedKey(key), options: {} });
-    return objectsIn(this.#fake.send({ callAsTest: request }));
+    return this.#fake.read("get", kind, checkedKey(key), { cluster });
   }
 
   /**
@@ -86,7 +89,7 @@ export class FakeHost {
    * @param {string} [controller]
    */
   reconcile(key, controller) {
-    return this.call((manifest) => callReconcile(manifest, controller ?? manifest.controllers[0].name, key));
+    return this.call((manifest) => callReconcile(manifest, controller ?? manifest.controllers?.[0]?.name ?? "", key));
   }
 
   /**
@@ -104,6 +107,60 @@ export class FakeHost {
   }
 
   /**
+   * Runs the defaulters that match and then the validators, as the API server would, but stores nothing. Every match
+   * condition counts as true.
+   * @param {T.KubeObject} object
+   * @param {RequestOptions} [options]
+   */
+  admitCreate(object, options) {
+    return this.#admit({ ...options, operation: "CREATE", object });
+  }
+
+  /**
+   * As `admitCreate`, for an update.
+   * @param {T.KubeObject} oldObject
+   * @param {T.KubeObject} object
+   * @param {RequestOptions} [options]
+   */
+  admitUpdate(oldObject, object, options) {
+    return this.#admit({ ...options, operation: "UPDATE", object, oldObject });
+  }
+
+  /**
+   * As `admitCreate`, for a delete.
+   * @param {T.KubeObject} object
+   * @param {RequestOptions} [options]
+   */
+  admitDelete(object, options) {
+    return this.#admit({ ...options, operation: "DELETE", object, oldObject: object });
+  }
+
+  /**
+   * A copy of the object in another version.
+   * @param {T.KubeObject} object
+   * @param {string} apiVersion Such as `example.com/v2`.
+   */
+  convert(object, apiVersion) {
+    return this.#asWebhook(() => this.#converted(object, apiVersion));
+  }
+
+  /**
+   * Rejects unless the object comes back the same from each other version of its kind.
+   * @param {T.KubeObject} object
+   */
+  assertRoundTrip(object) {
+    return this.#asWebhook(async (manifest) => {
+      const given = clone(object);
+      const { group, versions } = conversionDocument(requiredConversion(manifest, given));
+      for (const version of versions) {
+        const back = await this.#converted(await this.#converted(given, `${group}/${version}`), given.apiVersion);
+        if (isSame(given, back)) continue;
+        throw new Error(`a round trip through ${version} changes ${stringify(diff(given, back))}`);
+      }
+    });
+  }
+
+  /**
    * Runs any code that uses the SDK.
    * @template R
    * @param {(manifest: T.Manifest) => R | Promise<R>} call
@@ -116,6 +173,44 @@ export class FakeHost {
         if (kind.plural) this.#fake.send({ setPlural: { kind, plural: kind.plural } });
       }
       return call(this.#manifest);
+    });
+  }
+
+  /**
+   * @template R
+   * @param {(manifest: T.Manifest) => Promise<R>} call
+   */
+  #asWebhook(call) {
+    return this.call((manifest) => {
+      this.#fake.isInWebhook = true;
+      return call(manifest).finally(() => (this.#fake.isInWebhook = false));
+    });
+  }
+
+  /**
+   * @param {T.KubeObject} object
+   * @param {string} apiVersion
+   */
+  async #converted(object, apiVersion) {
+    return clone(await callConvert(this.#manifest, clone(object), apiVersion));
+  }
+
+  /** @param {Attempt} attempt */
+  #admit(attempt) {
+    return this.#asWebhook(async (manifest) => {
+      /** @type {Calls} */
+      const calls = {
+        admit: ({ name, failurePolicy }, request) =>
+          callAdmit(manifest, name, request).catch((error) => {
+            if (failurePolicy !== "Ignore" || !(error instanceof PluginError)) throw error;
+            this.#host.log("error", explain(error), { webhook: name });
+            return { allowed: true };
+          }),
+        // Without a conversion only `apiVersion` changes, as for a CRD that has none.
+        convert: async (object, apiVersion) =>
+          conversionOf(manifest, object) ? this.#converted(object, apiVersion) : clone({ ...object, apiVersion }),
+      };
+      return new Chain(this.#fake, calls, attempt).run(manifest.webhooks ?? []);
     });
   }
 

@@ -2,7 +2,7 @@
 // `FakeHost`, so all share one such process, which ends with this one. `node --test` has a process for each file.
 
 /** @import { Request } from "../internal.js" */
-/** @import { Cluster } from "../types.js" */
+/** @import { Cluster, Key, Kind } from "../types.js" */
 
 import { Buffer } from "node:buffer";
 import { env } from "node:process";
@@ -45,6 +45,7 @@ function start() {
 
 export class Fake {
   #id = fakes++;
+  isInWebhook = false;
 
   constructor() {
     this.send({ open: { sdk: "js", plugin: "plugin" } });
@@ -61,7 +62,18 @@ export class Fake {
 
   /** @param {object} request */
   call(request) {
-    return this.send({ call: request });
+    return this.send({ [this.isInWebhook ? "callAsWebhook" : "call"]: request });
+  }
+
+  /**
+   * Makes a request of the test's own, which no rule binds.
+   * @param {"get" | "list"} verb
+   * @param {Kind} kind
+   * @param {Key} key
+   * @param {{cluster?: Cluster, options?: object}} [where]
+   */
+  read(verb, kind, key, { cluster, options = {} } = {}) {
+    return objectsIn(this.send({ callAsTest: this.spell({ verb, cluster, kind, key, options }) }));
   }
 
   /** @param {Cluster} cluster */
