@@ -3,7 +3,7 @@
 // [Manifest], and reconciles one [Key] at a time.
 //
 // Start from [Register]. A [Resource] reads and writes objects, which are ordinary structs with json
-// tags. Log with log/slog.
+// tags. A [Webhook] defaults or validates them before they are stored. Log with log/slog.
 //
 // The package builds on any platform, so `go test` can run a plugin's handlers against the in-memory
 // host of [kubegraft.io/kubegraft/kubegrafttest].

@@ -10,6 +10,10 @@ import (
 // Manifest says what a plugin watches and what it may do. The host refuses everything else.
 type Manifest struct {
 	Controllers []Controller
+	// Webhooks default and validate objects before the API server stores them.
+	Webhooks []Webhook
+	// Conversions translate the versions of the plugin's own CRDs. [Resource.Hub] makes one.
+	Conversions []Conversion
 	// Rules are the rights that it needs besides get, list and watch on what it watches.
 	Rules []Rule
 	// Finalizers are those that it adds, so that an operator can find them after removing it.
@@ -89,6 +93,16 @@ func (m Manifest) Validate() error {
 			}
 		}
 	}
+	for _, webhook := range m.Webhooks {
+		if err := webhook.validate(); err != nil {
+			return err
+		}
+	}
+	for _, conversion := range m.Conversions {
+		if err := conversion.validate(); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -130,6 +144,8 @@ func (m Manifest) document() any {
 	document := struct {
 		ManifestVersion int          `json:"manifestVersion"`
 		Controllers     []any        `json:"controllers"`
+		Webhooks        []Webhook    `json:"webhooks,omitempty"`
+		Conversions     []any        `json:"conversions,omitempty"`
 		Rules           []Rule       `json:"rules,omitempty"`
 		Finalizers      []any        `json:"finalizers,omitempty"`
 		Metrics         []Metric     `json:"metrics,omitempty"`
@@ -140,6 +156,8 @@ func (m Manifest) document() any {
 	}{
 		ManifestVersion: 1,
 		Controllers:     documents(m.Controllers),
+		Webhooks:        m.Webhooks,
+		Conversions:     documents(m.Conversions),
 		Rules:           m.EffectiveRules(),
 		Finalizers:      documents(m.Finalizers),
 		Metrics:         m.Metrics,

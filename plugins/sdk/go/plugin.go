@@ -111,6 +111,27 @@ func (g *guest[C]) Route(ctx context.Context, name string, cause uint32, before,
 	return nil, failure(fmt.Errorf("the manifest has no router %q", name))
 }
 
+func (g *guest[C]) Admit(ctx context.Context, name string, request []byte) ([]byte, *host.Failure) {
+	for _, webhook := range g.manifest.Webhooks {
+		if webhook.Name == name {
+			answer, err := webhook.Admit(ctx, request)
+			return answer, failure(err)
+		}
+	}
+	return nil, failure(fmt.Errorf("the manifest has no webhook %q", name))
+}
+
+func (g *guest[C]) Convert(ctx context.Context, objects [][]byte, apiVersion string) ([][]byte, *host.Failure) {
+	converted := make([][]byte, len(objects))
+	for i, object := range objects {
+		var err error
+		if converted[i], err = g.manifest.Convert(ctx, object, apiVersion); err != nil {
+			return nil, failure(err)
+		}
+	}
+	return converted, nil
+}
+
 func failure(err error) *host.Failure {
 	if err == nil {
 		return nil

@@ -76,9 +76,13 @@ func decodeNamed[T any](data []byte) (*T, error) {
 		return nil, err
 	}
 	if asObject(object).GetName() == "" && hasName(data) {
-		return nil, fmt.Errorf("%T got no name; give its ObjectMeta the tag `json:\"metadata\"`", *object)
+		return nil, errUntagged(*object)
 	}
 	return object, nil
+}
+
+func errUntagged(object any) error {
+	return fmt.Errorf("%T got no name; give its ObjectMeta the tag `json:\"metadata\"`", object)
 }
 
 // hasName is false for the reply to a review, which is never stored.

@@ -45,6 +45,12 @@ func (t target) isBuiltIn() bool {
 // Kind returns the kind's name, such as "Deployment".
 func (r Resource[T]) Kind() string { return r.at.kind.Name }
 
+// APIVersion returns the kind's group and version, such as "apps/v1".
+func (r Resource[T]) APIVersion() string { return r.at.kind.APIVersion }
+
+// Plural returns the name that rules know the kind by, such as "deployments".
+func (r Resource[T]) Plural() string { return r.at.kind.Plural }
+
 // String keeps a kubeconfig out of logs.
 func (r Resource[T]) String() string { return r.at.kind.Name + " in " + Cluster(r.at.cluster).String() }
 

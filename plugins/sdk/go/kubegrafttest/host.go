@@ -78,12 +78,12 @@ func (h *Host) Reconcile(controller string, key kubegraft.Key) (kubegraft.Result
 
 // PluginContext is for calling any other function of the plugin, such as Start or a router.
 func (h *Host) PluginContext() context.Context {
-	return host.NewContext(h.t.Context(), caller{h, true})
+	return host.NewContext(h.t.Context(), caller{Host: h, isPlugin: true})
 }
 
 // Context is for the test's own requests. No rule or fault applies to them, they are not among the
 // Writes, and a create keeps its status.
-func (h *Host) Context() context.Context { return host.NewContext(h.t.Context(), caller{h, false}) }
+func (h *Host) Context() context.Context { return host.NewContext(h.t.Context(), caller{Host: h}) }
 
 // Add creates objects, or fails the test.
 func Add[T any](h *Host, resource kubegraft.Resource[T], objects ...*T) {
@@ -155,4 +155,6 @@ func series(metric string, labelValues []string) string {
 type caller struct {
 	*Host
 	isPlugin bool
+	// isWebhook narrows the plugin's rights to reading.
+	isWebhook bool
 }

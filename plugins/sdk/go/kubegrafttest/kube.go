@@ -90,10 +90,14 @@ func (c caller) kube(verb string, r host.Request) (response, error) {
 }
 
 func (c caller) call(request fields) (response, error) {
-	if c.isPlugin {
+	switch {
+	case c.isWebhook:
+		return c.fake.send("callAsWebhook", request)
+	case c.isPlugin:
 		return c.fake.send("call", request)
+	default:
+		return c.fake.send("callAsTest", request)
 	}
-	return c.fake.send("callAsTest", request)
 }
 
 func (c caller) cluster(cluster host.Cluster) (any, error) {

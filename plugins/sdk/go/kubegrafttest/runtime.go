@@ -20,7 +20,9 @@ func (c caller) Event(regarding []byte, warning bool, reason, note string) {
 	}
 	severity := map[bool]string{false: "Normal", true: "Warning"}[warning]
 	event := fields{"regarding": blob{regarding}, "severity": severity, "reason": reason, "note": note}
-	if _, err := c.call(fields{"event": event}); kubegraft.IsForbidden(err) {
+	if _, err := c.call(fields{"event": event}); err != nil && c.isWebhook {
+		c.t.Errorf("recording the Event %s: %v", reason, err)
+	} else if kubegraft.IsForbidden(err) {
 		c.t.Errorf("the manifest does not allow the Event %s; add kubegraft.AllowEvents() to its Rules", reason)
 	}
 	c.mutex.Lock()

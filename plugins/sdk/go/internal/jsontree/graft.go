@@ -52,7 +52,7 @@ func graft(stored, before, after any) any {
 // added returns a value that stored lacks. A struct that was there before, as a zero, goes without what is still unset.
 func added(before, after any) any {
 	fields, isObject := after.(Object)
-	if !isObject || before == nil {
+	if !isObject || unwrapped(before) == nil {
 		return unmarked(after)
 	}
 	old, _ := unwrapped(before).(Object)

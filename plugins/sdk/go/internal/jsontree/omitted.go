@@ -33,7 +33,7 @@ func Include(parent any, tree Object, name string) error {
 			// It was left out, so it is the zero value.
 			zero := reflect.New(field.Type)
 			child, err := Of(zero.Interface())
-			mark(zero, child)
+			marker{}.mark(zero, child)
 			tree[name] = child
 			return err
 		}
@@ -42,34 +42,40 @@ func Include(parent any, tree Object, name string) error {
 }
 
 // MarkOmitted prepares the tree that a value encodes to for [Graft] and [Fill], which need to know of such structs.
-func MarkOmitted(value, tree any) { mark(reflect.ValueOf(value), tree) }
+func MarkOmitted(value, tree any) { marker{}.mark(reflect.ValueOf(value), tree) }
 
-func mark(value reflect.Value, tree any) {
+// MarkZeros is like [MarkOmitted], and counts every field that has its zero value as unset. [Graft] then adds a
+// zero only as part of a new object, list item or map entry.
+func MarkZeros(value, tree any) { marker{everyZero: true}.mark(reflect.ValueOf(value), tree) }
+
+type marker struct{ everyZero bool }
+
+func (m marker) mark(value reflect.Value, tree any) {
 	object, isObject := tree.(Object)
 	list, _ := tree.([]any)
 	switch kind := value.Kind(); {
 	case !value.IsValid() || encodesItself(value.Type()):
 	case kind == reflect.Pointer || kind == reflect.Interface:
-		mark(value.Elem(), tree)
+		m.mark(value.Elem(), tree)
 	case kind == reflect.Slice && value.Len() == len(list):
 		for i, item := range list {
-			mark(value.Index(i), item)
+			m.mark(value.Index(i), item)
 		}
 	case kind == reflect.Map && value.Type().Key().Kind() == reflect.String:
 		for key, item := range value.Seq2() {
-			mark(item, object[key.String()])
+			m.mark(item, object[key.String()])
 		}
 	case kind == reflect.Struct && isObject:
 		for i := range value.NumField() {
-			markField(value.Type().Field(i), value.Field(i), object)
+			m.markField(value.Type().Field(i), value.Field(i), object)
 		}
 	}
 }
 
-func markField(field reflect.StructField, value reflect.Value, object Object) {
+func (m marker) markField(field reflect.StructField, value reflect.Value, object Object) {
 	name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 	if name == "" && field.Anonymous {
-		mark(value, object)
+		m.mark(value, object)
 		return
 	}
 	if name == "-" || !field.IsExported() {
@@ -77,14 +83,14 @@ func markField(field reflect.StructField, value reflect.Value, object Object) {
 	}
 	name = cmp.Or(name, field.Name)
 	if child, ok := object[name]; ok {
-		mark(value, child)
+		m.mark(value, child)
 		isOptional := child == zeroTime || slices.Contains(strings.Split(options, ","), "omitempty")
-		if isOptional && child != nil && value.Kind() == reflect.Struct && value.IsZero() {
+		if (m.everyZero || isOptional && child != nil && value.Kind() == reflect.Struct) && value.IsZero() {
 			object[name] = unset{child}
 		}
 	} else if value.Kind() == reflect.Struct && !encodesItself(value.Type()) {
 		inner := Object{}
-		mark(value, inner)
+		m.mark(value, inner)
 		object[name] = omitted(inner)
 	}
 }
