@@ -5,12 +5,13 @@ use std::{fs, path::Path};
 use schemars::schema_for;
 
 use crate::interface::{
-    Chart, ConnectOptions, Connection, Info, ListenerOptions, Manifest, Options, Release, Resource,
+    Admission, Chart, ConnectOptions, Connection, Info, ListenerOptions, Manifest, Options, Release, Resource,
 };
 
 #[test]
 fn the_published_schemas_match_the_types() {
     let schemas = [
+        ("admission", schema_for!(Admission)),
         ("chart", schema_for!(Chart)),
         ("connect", schema_for!(ConnectOptions)),
         ("connection", schema_for!(Connection)),

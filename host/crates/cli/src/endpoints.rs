@@ -60,15 +60,11 @@ impl EndpointFlags {
     }
 }
 
-/// As in controller-runtime, `0` is off and `:PORT` is every interface.
+/// As in controller-runtime, `0` is off.
 async fn listen(address: &str, flag: &str) -> Result<Option<TcpListener>> {
-    let bound = match address {
-        "0" => return Ok(None),
-        port if port.starts_with(':') => match TcpListener::bind(format!("[::]{port}")).await {
-            Ok(listener) => Ok(listener),
-            Err(_) => TcpListener::bind(format!("0.0.0.0{port}")).await,
-        },
-        _ => TcpListener::bind(address).await,
-    };
+    if address == "0" {
+        return Ok(None);
+    }
+    let bound = kubegraft_common::net::listen(address).await;
     bound.map(Some).with_context(|| format!("cannot listen on {address:?}; give {flag} a free HOST:PORT, or 0"))
 }

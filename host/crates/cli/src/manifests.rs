@@ -43,6 +43,9 @@ pub(super) struct Manifests {
     /// The host's namespace
     #[arg(long, short, visible_alias = "host-namespace", default_value = HOST_NAMESPACE, value_parser = label)]
     namespace: String,
+    /// The name of the host's Deployment and ServiceAccount, which a plugin with webhooks needs
+    #[arg(long, value_name = "NAME", default_value = "kubegraft", value_parser = label)]
+    host_name: String,
     /// What to call the Plugin and its account [default: the name that the module gives]
     #[arg(long, value_parser = label)]
     name: Option<String>,
@@ -140,6 +143,7 @@ impl Manifests {
             name: &name,
             namespace: &self.namespace,
             account: &inputs.service_account_name,
+            host_name: &self.host_name,
             info: module.info(),
             manifest: &manifest,
             confinement: inputs.confinement()?,
@@ -173,6 +177,11 @@ impl Manifests {
                 annotations: self.annotations.iter().cloned().collect(),
             };
             let plugin = installation.plugin(options, &objects)?;
+            for conversion in manifest.conversions.iter().filter(|_| self.skip_crds) {
+                installation.notes.push(format!(
+                    "it converts {conversion} only if that CRD has the spec.conversion which is printed without --skip-crds"
+                ));
+            }
             let crds = if self.skip_crds { Vec::new() } else { installation.crds() };
             objects = crds.into_iter().chain(objects).chain(plugin).collect();
         }

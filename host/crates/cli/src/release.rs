@@ -13,6 +13,7 @@ use kubegraft_informer::client::Client;
 use kubegraft_operator::{
     FinalizerScope, PluginObject,
     release::{awaits_release, granted_cluster, release_plugin, suspend},
+    webhooks::{has_webhooks, remove_webhooks},
 };
 
 use super::{ClusterFlags, HOST_NAMESPACE, print, run::named_file, status::take};
@@ -57,7 +58,8 @@ impl Release {
         let target = self.target(&home).await?;
         // Where a finalizer is shared, the selector says which objects are this plugin's. Otherwise it chooses only some.
         let is_partial = target.shared.is_empty() && self.selector.as_ref().is_some_and(|labels| !labels.is_empty());
-        let Some(deleted) = target.plugin.as_ref().filter(|plugin| awaits_release(plugin) && !is_partial) else {
+        let is_held = |plugin: &&PluginObject| awaits_release(plugin) || (plugin.is_terminating && has_webhooks(plugin));
+        let Some(deleted) = target.plugin.as_ref().filter(is_held).filter(|_| !is_partial) else {
             if target.plugin.as_ref().is_some_and(|plugin| plugin.status.is_ready()) {
                 let name = &self.plugin;
                 eprintln!("warning: {name} is running, and will put its finalizers back; set spec.suspend first");
@@ -76,6 +78,9 @@ impl Release {
                 let what = format!("{} {} still carries {}", finalizer.kind, object.key, finalizer.name);
                 bail!("{}, so the Plugin stays; run this again, and have any --selector include it", printable(&what));
             }
+        }
+        if has_webhooks(deleted) {
+            remove_webhooks(&home, &home, &self.namespace, deleted).await?;
         }
         release_plugin(&home, &self.namespace, deleted).await?;
         Ok(print(&format!("released Plugin {}\n", self.plugin))?)

@@ -8,7 +8,7 @@ use kubegraft_common::file::read_at_most;
 use kubegraft_operator::running::Running;
 use kubegraft_runtime::{
     Sandbox,
-    journal::{Blob, MAX_TRACE, Subject, Trace, is_like},
+    journal::{Blob, MAX_TRACE, Review, Subject, Trace, is_like},
     plugin::replay,
 };
 use kubegraft_sandbox::{Module, kept_module};
@@ -69,7 +69,12 @@ impl Replay {
 
         let Subject { plugin, controller, key, module_version, digest, .. } = &trace.subject;
         let is_same_build = module.digest() == digest;
-        let mut lines = vec![format!("The plugin {plugin}, controller {controller}, on {key} at {}", trace.began)];
+        let part = match trace.review.as_ref().map(|review| &review.asked) {
+            None => format!("controller {controller}"),
+            Some(Review::Admit { webhook, .. }) => format!("webhook {webhook}"),
+            Some(Review::Convert { api_version, .. }) => format!("converting to {api_version}"),
+        };
+        let mut lines = vec![format!("The plugin {plugin}, {part}, on {key} at {}", trace.began)];
         lines.push(format!("Recorded with version {module_version} ({digest:.19})"));
         lines.extend((!is_same_build).then(|| format!("Replayed with {}", module.title())));
         lines.extend(

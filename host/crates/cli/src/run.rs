@@ -27,9 +27,13 @@ pub(super) struct Run {
     files: Vec<PathBuf>,
     #[command(flatten)]
     home: ClusterFlags,
-    /// Apply the CRDs that the plugins bring before running them
+    /// Apply the CRDs that the plugins bring before running them, and register their webhooks if the API server is on
+    /// loopback
     #[arg(long)]
     install_crds: bool,
+    /// Let webhooks intercept these resources besides the plugins' own, such as pods or deployments.apps; * allows all
+    #[arg(long, value_name = "RESOURCE[.GROUP],...", value_delimiter = ',', requires = "install_crds")]
+    allow_webhook: Vec<String>,
     #[command(flatten)]
     plugins: PluginFlags,
     #[command(flatten)]
@@ -78,6 +82,7 @@ impl Run {
         let prepare = async {
             let plugins = LocalPlugins {
                 install_crds: self.install_crds,
+                allowed_webhooks: self.allow_webhook.into_iter().collect(),
                 plan: Some(self.rollout.plan()),
                 ..self.plugins.resolve(self.files).await?
             };

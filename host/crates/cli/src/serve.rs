@@ -1,6 +1,6 @@
 //! `kubegraft serve`.
 
-use std::path::PathBuf;
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -11,12 +11,14 @@ use kubegraft_api::{
 use kubegraft_common::file::read_text;
 use kubegraft_informer::client::Client;
 use kubegraft_oci::PublicKey;
-use kubegraft_operator::{Election, Operator, Settings, Timing};
+use kubegraft_operator::{Election, Operator, Settings, Timing, webhooks::WebhookSettings};
 use kubegraft_runtime::plugin::DEFAULT_HISTORY;
 use kubegraft_telemetry::Readiness;
+use kubegraft_webhook::{CertificateFiles, ClientCa};
 
-use super::{ClusterFlags, process::ProcessFlags};
+use super::{ClusterFlags, module::label, process::ProcessFlags};
 
+const CA_LIFETIMES: RangeInclusive<Duration> = Duration::from_mins(1)..=Duration::from_hours(87_600);
 const MAX_KEY_FILE: ByteSize = ByteSize(1 << 20);
 
 #[derive(Args)]
@@ -49,6 +51,8 @@ pub(super) struct Serve {
     #[command(flatten)]
     election: ElectionFlags,
     #[command(flatten)]
+    webhooks: WebhookFlags,
+    #[command(flatten)]
     process: ProcessFlags,
 }
 
@@ -70,6 +74,50 @@ struct ElectionFlags {
     /// How often to renew
     #[arg(long, value_name = "DURATION", default_value = "2s")]
     leader_elect_retry_period: GoDuration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Webhooks")]
+struct WebhookFlags {
+    /// Where to serve webhooks, once a Plugin has any
+    #[arg(long, value_name = "ADDRESS", default_value = ":9443")]
+    webhook_bind_address: String,
+    /// The Service through which the API server calls them
+    #[arg(long, value_name = "NAME", default_value = "kubegraft-webhooks", value_parser = label)]
+    webhook_service: String,
+    /// A folder with tls.crt and tls.key for that Service, and perhaps ca.crt [default: the host makes its own]
+    #[arg(long, value_name = "DIR")]
+    webhook_cert_path: Option<PathBuf>,
+    /// Accept only clients with a certificate from one of these CAs
+    #[arg(long, value_name = "FILE")]
+    webhook_client_ca: Option<PathBuf>,
+    /// How long a CA that the host makes lasts. Its certificates last a quarter of that
+    #[arg(long, value_name = "DURATION", default_value = "8760h")]
+    webhook_ca_lifetime: GoDuration,
+    /// How long to go on answering after SIGINT or SIGTERM, while the Service drops this replica
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    webhook_shutdown_delay: GoDuration,
+}
+
+impl WebhookFlags {
+    async fn settings(&self) -> Result<WebhookSettings> {
+        ensure!(CA_LIFETIMES.contains(&self.webhook_ca_lifetime.0), "--webhook-ca-lifetime must be from 1m to 87600h");
+        let mut clients = ClientCa::default();
+        if let Some(file) = &self.webhook_client_ca {
+            clients = ClientCa::read(file).await.with_context(|| format!("--webhook-client-ca {}", file.display()))?;
+        }
+        if let Some(dir) = &self.webhook_cert_path {
+            CertificateFiles(dir).read().await.with_context(|| format!("--webhook-cert-path {}", dir.display()))?;
+        }
+        Ok(WebhookSettings {
+            bind_address: self.webhook_bind_address.clone(),
+            service: self.webhook_service.clone(),
+            cert_dir: self.webhook_cert_path.clone(),
+            clients,
+            ca_lifetime: self.webhook_ca_lifetime.0,
+            shutdown_delay: self.webhook_shutdown_delay.0,
+        })
+    }
 }
 
 impl Serve {
@@ -111,6 +159,7 @@ impl Serve {
             required_signers,
             grace: self.process.grace(),
             ready_timeout: self.ready_timeout.0,
+            webhooks: self.webhooks.settings().await?,
         })
     }
 

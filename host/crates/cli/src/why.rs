@@ -53,8 +53,10 @@ impl Why {
         let spec = InquirySpec { question, ..InquirySpec::default() };
         let Answers { by_plugin: mut answers, plugins } = self.flags.ask(&client, &spec).await?;
 
-        let explanations = answers.values_mut().flat_map(|answer| &mut answer.controllers);
-        let traces: Vec<_> = explanations.filter_map(|it| Some((has_failed(it), it.trace.take()?))).collect();
+        let explanations = answers.values_mut().flat_map(|Answer { controllers, webhooks, .. }| {
+            webhooks.iter_mut().map(|(_, calls)| calls).chain(controllers)
+        });
+        let traces: Vec<_> = explanations.filter_map(|it| Some((gravity(it), it.trace.take()?))).collect();
         let obstacles: Vec<_> = plugins.iter().flatten().flat_map(|it| obstacles(it, answers.get(&it.name))).collect();
         print(&match self.output {
             Output::Json => format!("{:#}\n", json!({"plugins": as_data(&answers), "obstacles": obstacles})),
@@ -63,7 +65,7 @@ impl Why {
             }
         })?;
         let Some(path) = &self.save_trace else { return Ok(()) };
-        let (_, trace) = traces.iter().max_by_key(|(has_failed, _)| *has_failed).context(
+        let (_, trace) = traces.iter().max_by_key(|(gravity, _)| *gravity).context(
             "none of these reconciles left a trace; set the Plugin's spec.record to Failures or All, and ask after the next",
         )?;
         save(trace, path).with_context(|| format!("cannot write {}", path.display()))?;
@@ -72,15 +74,15 @@ impl Why {
     }
 }
 
-fn has_failed(explanation: &Explanation) -> bool {
-    explanation.reconciles.iter().any(|entry| entry.result.error().is_some())
+fn gravity(explanation: &Explanation) -> Option<u8> {
+    explanation.reconciles.iter().map(|entry| entry.result.gravity()).max()
 }
 
 /// Why a Plugin may not be acting on any object. What one that does not run would watch is unknown.
 fn obstacles(plugin: &PluginObject, answer: Option<&Answer>) -> Vec<String> {
     let is_ready = plugin.status.is_ready();
     match answer {
-        Some(answer) if is_ready && answer.controllers.is_empty() => Vec::new(),
+        Some(answer) if is_ready && answer.controllers.is_empty() && answer.webhooks.is_empty() => Vec::new(),
         None if is_ready => vec![format!("{}: its host, {}, did not answer", plugin.name, plugin.status.host)],
         _ => status::problems(plugin),
     }
@@ -97,6 +99,8 @@ fn as_data(answers: &BTreeMap<String, Answer>) -> Value {
             CallResult::Terminal(error) => ("terminal", Some(("error", error.clone()))),
             CallResult::Crashed(error) => ("crashed", Some(("error", error.clone()))),
             CallResult::Stopped(reason) => ("stopped", Some(("error", reason.clone()))),
+            CallResult::Allowed => ("allowed", None),
+            CallResult::Denied(reasons) => ("denied", Some(("error", reasons.clone()))),
         };
         let Value::Object(mut fields) = json!(entry) else { unreachable!("an Entry is a struct") };
         fields.remove("ending");
@@ -108,17 +112,30 @@ fn as_data(answers: &BTreeMap<String, Answer>) -> Value {
         let reconciles = Value::from_iter(reconciles.iter().map(reconcile));
         json!({"name": controller, "notes": notes, "reconciles": reconciles, "next": next})
     };
-    let plugin = |(name, Answer { host, controllers, .. }): (&String, &Answer)| json!({"name": name, "host": host, "controllers": Value::from_iter(controllers.iter().map(controller))});
+    let webhook = |(host, Explanation { controller, notes, reconciles, .. }): &(String, Explanation)| {
+        let calls = Value::from_iter(reconciles.iter().map(reconcile));
+        json!({"name": controller, "host": host, "notes": notes, "calls": calls})
+    };
+    let plugin = |(name, Answer { host, controllers, webhooks, .. }): (&String, &Answer)| {
+        let controllers = Value::from_iter(controllers.iter().map(controller));
+        let webhooks = Value::from_iter(webhooks.iter().map(webhook));
+        json!({"name": name, "host": host, "controllers": controllers, "webhooks": webhooks})
+    };
     answers.iter().map(plugin).collect()
 }
 
 fn render(question: &Question, answers: &BTreeMap<String, Answer>, is_tenant: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    for (plugin, Answer { host, controllers, .. }) in answers {
+    for (plugin, Answer { host, controllers, webhooks, .. }) in answers {
+        for (host, Explanation { controller, notes, reconciles, .. }) in webhooks {
+            lines.push(format!("Plugin {plugin}, webhook {controller}, on {host}"));
+            lines.extend(notes.iter().map(|note| format!("  Note: {note}")));
+            lines.extend(reconciles.iter().flat_map(|entry| render_call(entry, "call_id", "Called for")));
+        }
         for Explanation { controller, notes, reconciles, next, .. } in controllers {
             lines.push(format!("Plugin {plugin}, controller {controller}, on {host}"));
             lines.extend(notes.iter().map(|note| format!("  Note: {note}")));
-            lines.extend(reconciles.iter().flat_map(render_reconcile));
+            lines.extend(reconciles.iter().flat_map(|entry| render_call(entry, "reconcile_id", "Woken by")));
             let is_blank = next.is_some() && reconciles.is_empty();
             lines.extend(is_blank.then(|| "  No reconcile of it is in this host's history.".to_owned()));
             lines.extend(next.iter().map(|next| format!("  Next: {next}")));
@@ -133,10 +150,10 @@ fn render(question: &Question, answers: &BTreeMap<String, Answer>, is_tenant: bo
     lines
 }
 
-fn render_reconcile(entry: &Entry) -> Vec<String> {
+fn render_call(entry: &Entry, id_name: &str, cause_name: &str) -> Vec<String> {
     let Entry { id, at, millis, digest, version, woken_by, steps, warnings, result, diff, .. } = entry;
-    let mut lines = vec![format!("  {at}, {millis} ms, version {version} ({digest:.19}), reconcile_id {id}")];
-    lines.extend(woken_by.iter().map(|cause| format!("    Woken by {cause}")));
+    let mut lines = vec![format!("  {at}, {millis} ms, version {version} ({digest:.19}), {id_name} {id}")];
+    lines.extend(woken_by.iter().map(|cause| format!("    {cause_name} {cause}")));
     lines.extend(steps.iter().map(String::as_str).chain(diff.lines()).map(|line| format!("      {line}")));
     lines.extend(warnings.iter().map(|warning| format!("    Warning: {warning}")));
     lines.push(format!("    Outcome: {result}"));

@@ -6,6 +6,7 @@ pub mod disk_cache;
 pub mod file;
 pub mod file_watcher;
 pub mod memory;
+pub mod net;
 pub mod rate_limit;
 pub mod redaction;
 pub mod tls;

@@ -70,6 +70,8 @@ enum Command {
     },
     /// Makes a request as the plugin.
     Call(HostRequest),
+    /// Makes a request as one of the plugin's webhooks.
+    CallAsWebhook(HostRequest),
     /// Makes a request that no rule binds.
     CallAsTest(HostRequest),
     /// Only checks a request of the plugin's, so that a fault never hides a missing rule. The response has its
@@ -112,6 +114,10 @@ async fn execute(fakes: &mut HashMap<u64, Fake>, line: &str) -> Result<HostRespo
         Command::SetTime(second) => world.now = Some(Timestamp::from_second(second).map_err(Error::test_failure)?),
         Command::Seed { cluster, object } => return world.seed(&cluster, &object),
         Command::Call(request) => return fake.call(&request).await.map_err(Error::test_failure),
+        Command::CallAsWebhook(request) => {
+            request.check_for_webhook()?;
+            return fake.call(&request).await.map_err(Error::test_failure);
+        }
         Command::CallAsTest(request) => return request.fake(&mut Backend { world, caller: Caller::Test }),
         Command::Review(request) => return world.review(&request),
     }

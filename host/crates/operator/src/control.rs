@@ -31,6 +31,9 @@ pub struct Control {
     /// It is to be rolled back.
     #[serde(skip_serializing_if = "is_default")]
     pub undo: bool,
+    /// How its webhooks have failed on some replica, where the old revision's did not. That replica sets this.
+    #[serde(rename = "webhookFailure", skip_serializing_if = "is_default")]
+    pub webhook_failure: Option<String>,
     /// It has been rolled back, and is to be tried again in a rollout with a new number.
     #[serde(skip_serializing_if = "is_default")]
     pub retry: bool,

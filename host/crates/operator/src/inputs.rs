@@ -56,6 +56,8 @@ impl Inputs {
     }
 
     pub async fn secret(&self, KeyRef { name, key }: &KeyRef) -> Result<Vec<u8>> {
+        let own = self.context.settings.webhooks.secret();
+        ensure!(*name != own, "the Secret {own:?} holds the host's own CA, which no plugin may have; use another");
         let mut data = self.object::<Secret>("Secret", name).await?.data.unwrap_or_default();
         let value = data.remove(key).map(|value| value.0);
         value.with_context(|| format!("the Secret {name:?} has no key {key:?}{}", nearest(key, data.keys())))

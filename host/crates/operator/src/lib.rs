@@ -30,6 +30,7 @@ mod serve;
 mod spec;
 mod status;
 mod supervisor;
+pub mod webhooks;
 
 pub use control::{CONTROL_ANNOTATION, Control};
 pub use crd::crds;

@@ -124,6 +124,9 @@ impl Loader {
         }
         let revision = Revision::described(module, config, &namespace, manifest, &grants).await;
         let revision = revision.map_err(|error| rejection(Cause::NotGranted, error))?;
+        if digest.is_none() {
+            revision.check_webhook_grants().map_err(|error| ActivationError::permanent(Cause::NotGranted, error))?;
+        }
         let candidate = Candidate::new(&self.context.host, &self.plugin, revision)?;
         Ok(LoadedRevision { id: id.finalize().into(), spec: spec.clone(), candidate, revocation: None })
     }
@@ -164,6 +167,7 @@ impl Loader {
         grants.network = each("network", &spec.grants.network, NetworkEntry::parse)?;
         grants.listen = each("listen", &spec.grants.listen, ListenEntry::parse)?;
         grants.charts = each("charts", &spec.grants.charts, ChartEntry::parse)?;
+        grants.webhooks = Some(spec.grants.webhooks.clone());
         grants.helm = self.context.settings.helm.clone();
         grants.account = Some(account);
         grants.confinement = spec.confinement()?;

@@ -19,9 +19,11 @@ use super::{
         is_short_hash,
         metadata::{CLUSTER_ANNOTATION, HOST_NAMESPACE_LABEL, PLUGIN_LABEL},
         rbac::role_name_prefix,
+        webhooks::ROLE_SUFFIX,
     },
     removal::FINALIZER,
     spec::TENANT_ROLE_SUFFIX,
+    webhooks::has_webhooks,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -85,6 +87,7 @@ impl Plan {
             let owner = plugins.iter().find(|plugin| plugin.name == printed.plugin);
             let reason = match owner {
                 Some(_) if printed.part == Part::Account => continue,
+                Some(owner) if printed.object.key.name.ends_with(ROLE_SUFFIX) && has_webhooks(owner) => continue,
                 Some(owner) => reason_to_wait(owner, printed.part).map(str::to_owned),
                 // Such a role may as well serve a Plugin of another cluster.
                 None if only.is_none() && printed.object.label(PLUGIN_LABEL).is_none() => {
@@ -209,7 +212,7 @@ fn plugin_of<'a>(object: &'a Object, part: Part, namespace: &str) -> Option<&'a 
             rest if rest.ends_with(TENANT_ROLE_SUFFIX) && object.key.namespace.is_none() => {
                 rest.strip_suffix(TENANT_ROLE_SUFFIX)?
             }
-            rest => hashed(rest, ':')?,
+            rest => rest.strip_suffix(ROLE_SUFFIX).or_else(|| hashed(rest, ':'))?,
         },
         Part::Module => hashed(name, '-')?,
         Part::Account => host_namespace.and(Some(name))?,

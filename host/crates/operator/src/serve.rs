@@ -35,6 +35,7 @@ use super::{
     liveness::Heartbeats,
     publisher::{self, Precondition},
     supervisor::Supervisor,
+    webhooks::{Endpoint, WebhookServer, WebhookSettings},
 };
 
 const MODULE_CACHE_BYTES: u64 = 256 << 20;
@@ -57,6 +58,7 @@ pub struct Settings {
     pub grace: Duration,
     /// How long the host stays unready while it cannot load a plugin that another replica runs.
     pub ready_timeout: Duration,
+    pub webhooks: WebhookSettings,
 }
 
 impl Settings {
@@ -88,6 +90,9 @@ pub(super) struct OperatorContext {
     pub starting: TaskTracker,
     /// The supervisors that could not take over what another replica runs.
     pub behind: TaskTracker,
+    pub webhooks: Endpoint,
+    /// The Plugins whose webhooks this replica cannot answer yet.
+    pub answering: TaskTracker,
     pub stop: CancellationToken,
 }
 
@@ -155,6 +160,8 @@ impl Operator {
         let election = election.map(Arc::new).inspect(|election| host.metrics().observe(election));
         let term = election.as_ref().map_or_else(|| watch::channel(Some(0)).1, |election| election.term.subscribe());
         let context = OperatorContext {
+            webhooks: Endpoint::new(&settings.namespace, &settings.webhooks),
+            answering: TaskTracker::new(),
             host,
             settings,
             identity: identity(),
@@ -194,7 +201,7 @@ impl Operator {
         self.sync().await;
         let _operators = AbortOnDropHandle::new(tokio::spawn(inquiries::operators::answer_all(context.clone())));
         let _tenants = AbortOnDropHandle::new(tokio::spawn(inquiries::tenants::answer_all(context.clone())));
-        let _readiness = AbortOnDropHandle::new(tokio::spawn(become_ready(context.clone(), ready)));
+        let readiness = AbortOnDropHandle::new(tokio::spawn(become_ready(context.clone(), ready.clone())));
         let mut reported = None;
         while context.stop.run_until_cancelled(timeout(CHECK_EVERY, changed.notified())).await.is_some() {
             let problem = context.references.iter().chain([&self.plugins]).find_map(|watch| problem_of(watch));
@@ -202,13 +209,20 @@ impl Operator {
             self.sync().await;
         }
 
-        self.wait_for_supervisors(&changed).await;
+        drop(readiness);
+        ready.store(false, Ordering::Relaxed);
+        let stop_webhooks = context.webhooks.shut_down(context.settings.webhooks.shutdown_delay);
+        tokio::join!(self.hand_over(&changed, campaign), stop_webhooks);
+    }
+
+    async fn hand_over(&mut self, changed: &Notify, campaign: Option<AbortOnDropHandle<()>>) {
+        self.wait_for_supervisors(changed).await;
         if let Some(campaign) = campaign {
             campaign.abort();
             let _ = campaign.await;
         }
         let has_successor = match &self.election {
-            Some(election) => election.resign(&context.identity).await,
+            Some(election) => election.resign(&self.context.identity).await,
             None => false,
         };
         if !has_successor {
@@ -262,8 +276,18 @@ impl Operator {
                     Ok(plugin) => {
                         let (object, updates) = watch::channel(parse());
                         let span = plugin.span();
-                        let task =
-                            tokio::spawn(Supervisor::new(self.context.clone(), plugin, updates).run().instrument(span));
+                        let (registered, registration) = watch::channel(0);
+                        let webhooks = WebhookServer {
+                            context: self.context.clone(),
+                            state: plugin.state().clone(),
+                            log: plugin.log().clone(),
+                            updates: updates.clone(),
+                            registered,
+                            answering: Some(self.context.answering.token()),
+                        };
+                        tokio::spawn(webhooks.run().instrument(span.clone()));
+                        let supervisor = Supervisor::new(self.context.clone(), plugin, updates, registration);
+                        let task = tokio::spawn(supervisor.run().instrument(span));
                         self.supervised.insert(name.to_owned(), Supervised { stored: stored.clone(), object, task });
                     }
                     Err(error) => tracing::error!(%error, "cannot run a Plugin"),
@@ -299,13 +323,28 @@ impl Operator {
 
 /// A Deployment ends an old pod once a new one is ready, so that must be able to run what the old one does.
 async fn become_ready(context: Arc<OperatorContext>, ready: Readiness) {
-    let OperatorContext { starting, behind, settings, .. } = &*context;
-    starting.close();
-    behind.close();
-    let waited = tokio::join!(timeout(READY_WITHIN, starting.wait()), timeout(settings.ready_timeout, behind.wait()));
-    if waited.1.is_err() {
+    let OperatorContext { starting, behind, answering, webhooks, settings, term, .. } = &*context;
+    [starting, behind, answering].into_iter().for_each(|tracker| _ = tracker.close());
+    let controllers = async {
+        let ((), _) = tokio::join!(behind.wait(), timeout(READY_WITHIN, starting.wait()));
+    };
+    // The Service has only ready pods, and watches may be waiting for conversions through it. So a leader, which may
+    // be the only replica, does not wait for them.
+    let leads_with_webhooks = async {
+        answering.wait().await;
+        if !webhooks.is_open() || term.clone().wait_for(Option::is_some).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    };
+    let all = async {
+        tokio::select! {
+            _ = async { tokio::join!(controllers, answering.wait()) } => {}
+            () = leads_with_webhooks => {}
+        }
+    };
+    if timeout(settings.ready_timeout, all).await.is_err() && !(behind.is_empty() && answering.is_empty()) {
         tracing::warn!(
-            plugins = behind.len(),
+            plugins = behind.len().max(answering.len()),
             "--ready-timeout has passed, and some plugins still cannot be loaded here"
         );
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use kubegraft_api::interface::{ChartRepo, GoDuration, PortRange, is_default};
 use kubegraft_runtime::{
     capabilities::{listen::ListenGrant, network::NetworkGrant},
-    grants::Confinement,
+    grants::{Confinement, WebhookGrants},
     plugin::{RolloutPlan, TracePolicy},
 };
 use schemars::{JsonSchema, Schema};
@@ -267,6 +267,9 @@ pub struct GrantsSpec {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub charts: Vec<ChartEntry>,
+    /// What the plugin's webhooks may be shown. The API server calls them only as its own configuration says.
+    #[serde(skip_serializing_if = "is_default")]
+    pub webhooks: WebhookGrants,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

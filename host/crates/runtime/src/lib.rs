@@ -31,4 +31,8 @@ impl Sandbox {
     pub(crate) fn slots_per_plugin(&self) -> u32 {
         self.0.slots_per_plugin()
     }
+
+    pub(crate) fn webhook_slots_per_plugin(&self) -> u32 {
+        self.0.webhook_slots_per_plugin()
+    }
 }

@@ -2,7 +2,7 @@
 
 wasmtime::component::bindgen!({
     path: "wit",
-    world: "full-controller",
+    world: "controller-with-webhooks",
     imports: {
         "kubegraft:controller/runtime.config": trappable,
         "kubegraft:controller/runtime.namespace": trappable,

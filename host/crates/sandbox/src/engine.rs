@@ -1,12 +1,14 @@
 //! The wasmtime engine that all plugins share.
 
 use std::{
+    collections::HashMap,
     path::PathBuf,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, Weak, atomic::AtomicU64},
 };
 
 use anyhow::{Context, Result};
 use kubegraft_common::memory::budget;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use wasmtime::{
     Config, Enabled, InstanceAllocationStrategy, PoolingAllocationConfig, WasmBacktraceDetails, component::Linker,
@@ -58,12 +60,16 @@ pub(super) struct Shared {
     pub compiler: Option<Compiler>,
     /// A permit is held for each module that is being compiled.
     pub compilations: Semaphore,
+    /// The same for each digest, so that a module is compiled once however many ask for it.
+    pub compiling: Mutex<HashMap<String, Weak<Semaphore>>>,
     pub layout: Layout,
     pub keep_modules_in: Option<PathBuf>,
     pub ticker: Ticker,
     pub calls_begun: AtomicU64,
     /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
     pub slots: Semaphore,
+    /// Webhooks have slots of their own, since the calls that hold the others may be waiting for them.
+    pub webhook_slots: Semaphore,
     /// The instances that are kept between calls have slots of their own, so they never make a call wait.
     pub idle_slots: Arc<Semaphore>,
     max_calls: u32,
@@ -76,9 +82,9 @@ impl Engine {
         add_imports: fn(&mut Linker<StoreData>) -> wasmtime::Result<()>,
     ) -> Result<Self> {
         let max_calls = options.max_calls.max(2 * MAX_MEMORIES);
-        let idle = max_calls / 4;
+        let (idle, webhooks) = (max_calls / 4, webhook_slots(max_calls));
         let mut layout = Layout::Pooled;
-        let pooled = wasmtime::Engine::new(config(layout).allocation_strategy(pool(max_calls.saturating_add(idle))));
+        let pooled = wasmtime::Engine::new(config(layout).allocation_strategy(pool(max_calls.saturating_add(idle + webhooks))));
         let engine = pooled.or_else(|error| {
             tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
             layout = Layout::Compact;
@@ -101,11 +107,13 @@ impl Engine {
             cache,
             compiler: options.compiler,
             compilations: Semaphore::new(MAX_COMPILATIONS),
+            compiling: Mutex::default(),
             layout,
             keep_modules_in: options.keep_modules_in,
             ticker,
             calls_begun: AtomicU64::new(0),
             slots: Semaphore::new(max_calls as usize),
+            webhook_slots: Semaphore::new(webhooks as usize),
             idle_slots: Arc::new(Semaphore::new(idle as usize)),
             max_calls,
         })))
@@ -115,6 +123,15 @@ impl Engine {
     pub fn slots_per_plugin(&self) -> u32 {
         self.0.max_calls / 2
     }
+
+    /// The same for one plugin's webhooks.
+    pub fn webhook_slots_per_plugin(&self) -> u32 {
+        webhook_slots(self.0.max_calls) / 2
+    }
+}
+
+fn webhook_slots(max_calls: u32) -> u32 {
+    (max_calls / 4).max(2 * MAX_MEMORIES)
 }
 
 /// How guests' memories lie in the address space. Compiled code depends on it.

@@ -33,6 +33,8 @@ pub trait CallHost: Any + Send + Sync {
     fn note_cpu_time(&self, used: Duration);
     /// Whether the call may run in an instance that has run before, and leave it for the next.
     fn may_share_instance(&self) -> bool;
+    /// Whether the API server is waiting for the call.
+    fn is_webhook(&self) -> bool;
     /// Whether the call may have left a connection open, which must not outlast it.
     fn holds_connections(&self) -> bool;
     /// Why the host refused to go on with the call, if it did. What the plugin returns is then ignored.

@@ -15,6 +15,7 @@ mod running;
 mod samples;
 mod server;
 mod span;
+mod webhook;
 
 pub use certificate::ServingCertificate;
 pub use declared::DeclaredMetric;
@@ -28,3 +29,4 @@ pub use running::{Run, Running};
 pub use samples::{Measure, Sampled, Samples};
 pub use server::{Readiness, serve_metrics, serve_metrics_securely, serve_probes};
 pub use span::{ParentSpan, Span};
+pub use webhook::{WebhookMetrics, WebhookRequest};

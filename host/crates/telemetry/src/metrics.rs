@@ -26,6 +26,7 @@ use super::{
     Running, Sampled, Samples,
     declared::{self, DeclaredMetric, escape},
     process,
+    webhook::{self, WebhookMetrics},
 };
 
 /// These are controller-runtime's bounds, continued downwards because a call can take microseconds.
@@ -39,6 +40,7 @@ const RECONCILE_BUCKETS: [f64; 43] = [
 #[derive(Debug, Default)]
 pub struct Metrics {
     controllers: Mutex<Vec<Weak<ControllerMetrics>>>,
+    webhooks: Mutex<Vec<Weak<WebhookMetrics>>>,
     declared: Mutex<Vec<Weak<DeclaredMetric>>>,
     sampled: Mutex<Vec<Weak<dyn Sampled>>>,
 }
@@ -66,6 +68,11 @@ impl Metrics {
             max_workers: Gauge::default(),
             queue: QueueMetrics::default(),
         })
+    }
+
+    /// The same for an admission webhook, or with no name for a plugin's conversions.
+    pub fn webhook(&self, plugin: &str, name: &str) -> Arc<WebhookMetrics> {
+        find_or_add(&self.webhooks, |it| it.plugin == plugin && it.name == name, || WebhookMetrics::new(plugin, name))
     }
 
     /// A metric from a manifest, which goes on from an earlier revision's if it is declared alike.
@@ -228,6 +235,7 @@ impl Collector for Metrics {
                 }
             }
         }
+        webhook::encode(&alive(&self.webhooks), &mut encoder)?;
         let mut samples = Samples::default();
         alive(&self.sampled).iter().for_each(|part| part.sample(&mut samples));
         samples.encode(&mut encoder)?;

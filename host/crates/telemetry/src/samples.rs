@@ -32,6 +32,7 @@ pub enum Measure {
     ApiRequests,
     FailingKeys,
     Suspended,
+    CertificateExpiry,
 }
 
 impl Measure {
@@ -60,6 +61,9 @@ impl Measure {
             Self::ApiRequests => ("kubegraft_api_requests", "A plugin's requests to API servers"),
             Self::FailingKeys => ("kubegraft_failing_keys", "Keys whose reconciles keep failing"),
             Self::Suspended => ("kubegraft_suspended", "Whether a Plugin's spec suspends it"),
+            Self::CertificateExpiry => {
+                ("kubegraft_webhook_certificate_expiry_timestamp_seconds", "When the webhooks' certificate expires")
+            }
         }
     }
 }

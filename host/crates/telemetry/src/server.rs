@@ -39,7 +39,8 @@ const TLS_HANDSHAKE: u8 = 22;
 type Request = http::Request<Incoming>;
 type Response = http::Response<String>;
 
-/// It is set once the host has started. It stays set, so that one failing plugin cannot take the others out of service.
+/// It is set once the host has started, and stays set until that stops. So one failing plugin cannot take the others out
+/// of service.
 pub type Readiness = Arc<AtomicBool>;
 
 /// Serves the probes to anyone, because the kubelet sends no credentials.

@@ -4,11 +4,15 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{ByteSize, Controller, GoDuration, Limits, Manifest, Mapping, Metric, MetricKind, Rule, Watch, document};
+use super::{
+    ByteSize, Controller, GoDuration, Info, Limits, Manifest, Mapping, Metric, MetricKind, Rule, Watch, Webhook,
+    document,
+};
 use crate::model::{Kind, check_segment};
 
 const VERSION: u32 = 1;
 const MAX_CONTROLLERS: usize = 32;
+const MAX_WEBHOOKS: usize = 64;
 const MAX_WATCHES: usize = 128;
 const MAX_WORKERS: usize = 64;
 const MAX_RULES: usize = 1024;
@@ -39,6 +43,12 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// Checks the webhooks against the plugin's CRDs, and gives their rules plurals in place of kinds.
+    pub fn resolve_webhooks(&mut self, info: &Info) -> Result<()> {
+        self.webhooks.iter_mut().flat_map(|webhook| &mut webhook.rules).for_each(|rule| rule.resolve_kinds(info));
+        each("conversions", &self.conversions, |conversion| conversion.check(info))
+    }
+
     /// Every watch of every controller.
     pub fn watches(&self) -> impl Iterator<Item = &Watch> {
         self.controllers.iter().flat_map(Controller::all_watches)
@@ -53,7 +63,11 @@ impl Manifest {
     }
 
     pub fn check(&self) -> Result<()> {
-        ensure!(!self.controllers.is_empty(), "controllers is empty; declare at least one");
+        ensure!(
+            !self.controllers.is_empty() || self.has_webhooks(),
+            "controllers is empty; declare at least one, or a webhook"
+        );
+        at_most("webhooks", self.webhooks.len() + self.conversions.len(), MAX_WEBHOOKS)?;
         at_most("controllers", self.controllers.len(), MAX_CONTROLLERS)?;
         at_most("watches", self.watches().count(), MAX_WATCHES)?;
         at_most("rules", self.rules.len(), MAX_RULES)?;
@@ -62,10 +76,12 @@ impl Manifest {
         at_most("metrics", self.metrics.len(), MAX_METRICS)?;
         distinct_names("controller", self.controllers.iter().map(|controller| controller.name.as_str()))?;
         distinct_names("cluster", self.capabilities.clusters.iter().map(String::as_str))?;
+        distinct_names("webhook", self.webhooks.iter().map(|webhook| webhook.name.as_str()))?;
         distinct_names("router", self.routed_watches())?;
         distinct_names("metric", self.metrics.iter().map(|metric| metric.name.as_str()))?;
 
         each("controllers", &self.controllers, |controller| self.check_controller(controller))?;
+        each("webhooks", &self.webhooks, Webhook::check)?;
         each("rules", &self.rules, |rule| self.check_rule(rule))?;
         each("finalizers", &self.finalizers, |finalizer| {
             self.check_cluster(finalizer.cluster.as_deref())?;
@@ -105,15 +121,7 @@ impl Manifest {
         ensure!(!rule.api_groups.is_empty(), "apiGroups is empty; the core group is \"\"");
         ensure!(!rule.resources.is_empty() || !rule.kinds.is_empty(), "give `resources` or `kinds`");
         ensure!(!rule.verbs.is_empty(), "verbs is empty");
-        // Each of these would match nothing, and show only as a refusal at run time.
-        for group in &rule.api_groups {
-            let meant = group.split('/').next().filter(|name| !["core", "v1"].contains(name)).unwrap_or("");
-            ensure!(meant == group, "apiGroups: {group:?} is no group: did you mean {meant:?}?");
-        }
-        if let Some(kind) = rule.resources.iter().find(|name| name.starts_with(|c: char| c.is_ascii_uppercase())) {
-            bail!("resources: {kind:?} is a kind; give its lower-case plural, or move it to `kinds`");
-        }
-        Ok(())
+        groups_and_resources(&rule.api_groups, &rule.resources)
     }
 
     fn check_cluster(&self, cluster: Option<&str>) -> Result<()> {
@@ -128,6 +136,18 @@ impl Manifest {
             }
         }
     }
+}
+
+/// Refuses a name that would match nothing, and show only at run time.
+pub(super) fn groups_and_resources(groups: &[String], resources: &[String]) -> Result<()> {
+    for group in groups {
+        let meant = group.split('/').next().filter(|name| !["core", "v1"].contains(name)).unwrap_or("");
+        ensure!(meant == group, "apiGroups: {group:?} is no group: did you mean {meant:?}?");
+    }
+    if let Some(kind) = resources.iter().find(|name| name.starts_with(|c: char| c.is_ascii_uppercase())) {
+        bail!("resources: {kind:?} is a kind; give its lower-case plural, or move it to `kinds`");
+    }
+    Ok(())
 }
 
 fn check_namespace(namespace: Option<&str>) -> Result<()> {

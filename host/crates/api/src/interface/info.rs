@@ -63,6 +63,10 @@ impl Info {
         self.crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str())
     }
 
+    pub fn crd_of(&self, group: &str, kind: &str) -> Option<&Value> {
+        self.crds.iter().find(|crd| crd["spec"]["group"] == group && crd["spec"]["names"]["kind"] == kind)
+    }
+
     /// The top-level keys that the config schema lists.
     pub fn config_keys(&self) -> Vec<&str> {
         let properties = self.config_schema.as_ref().and_then(|schema| schema["properties"].as_object());

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ChartRepo, GoDuration, Limits, Listen, Origin, Rule, Watch, is_default};
+use super::{ChartRepo, Conversion, GoDuration, Limits, Listen, Origin, Rule, Watch, Webhook, is_default};
 use crate::model::Kind;
 
 /// What a plugin watches and what it may do, for one config.
@@ -16,8 +16,17 @@ pub struct Manifest {
     #[doc(hidden)]
     pub manifest_version: u32,
     /// The plugin's controllers, each with a queue of its own.
+    #[serde(default)]
     #[doc(hidden)]
     pub controllers: Vec<Controller>,
+    /// Its admission webhooks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub webhooks: Vec<Webhook>,
+    /// The kinds that it is the conversion webhook of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub conversions: Vec<Conversion>,
     /// Everything the plugin may do in a cluster. Each watch needs `list` and `watch`.
     #[serde(default)]
     pub rules: Vec<Rule>,
@@ -40,13 +49,19 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub start: Option<bool>,
-    /// Lets `reconcile` and `route` run in an instance that earlier calls of this revision used.
+    /// Lets `reconcile`, `route` and webhooks run in an instance that earlier calls of this revision used.
     #[serde(default, skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub reuse_instances: bool,
 }
 
 impl Manifest {
+    /// Whether it declares a webhook of any kind.
+    #[doc(hidden)]
+    pub fn has_webhooks(&self) -> bool {
+        !self.webhooks.is_empty() || !self.conversions.is_empty()
+    }
+
     /// The names of the finalizers that it declares for a watch's objects.
     #[doc(hidden)]
     pub fn finalizers_on(&self, watch: &Watch) -> Vec<String> {

@@ -2,6 +2,7 @@
 //! from these types.
 
 mod address;
+mod admission;
 mod chart;
 mod check;
 pub mod document;
@@ -15,8 +16,10 @@ mod resource;
 mod rule;
 mod schema_cost;
 mod watch;
+mod webhook;
 
 pub use address::{ChartRepo, Origin};
+pub use admission::{Admission, FieldError};
 pub use chart::{Chart, Release};
 pub use info::Info;
 pub use limits::{ByteSize, GoDuration, Limits, MAX_MODULE};
@@ -26,6 +29,9 @@ pub use options::{ConnectOptions, Options, Propagation};
 pub use resource::Resource;
 pub use rule::{Access, Rule, Verb};
 pub use watch::{Filter, Mapping, Watch};
+pub use webhook::{
+    Conversion, FailurePolicy, MatchCondition, Operation, Webhook, WebhookKind, WebhookRule, qualified_resource,
+};
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Capabilities, Controller, Info, Limits, Listen, Manifest, Rule, Verb, Watch};
+use super::{Capabilities, Controller, FailurePolicy, Info, Limits, Listen, Manifest, Operation, Rule, Verb, Watch, Webhook, WebhookKind};
 use crate::model::printable;
 
 /// Without a manifest, only what needs no config is shown.
@@ -18,6 +18,7 @@ pub fn render(info: &Info, digest: &str, manifest: Option<&Manifest>) -> String 
     };
     if let Some(manifest) = manifest {
         section("It watches:", manifest.controllers.iter().flat_map(watches).collect());
+        section("It intercepts:", interceptions(manifest));
         section("It asks to:", permissions(&manifest.rules));
         section("Take care:", cautions(manifest));
         section("It needs you to grant:", grants(manifest));
@@ -54,6 +55,35 @@ fn watches(controller: &Controller) -> Vec<String> {
     let Controller { name, primary, workers, .. } = controller;
     let first = format!("{}, which its controller {name} reconciles {workers} at a time", describe(primary));
     [first].into_iter().chain(controller.watches.iter().map(|watch| format!("  and {}", describe(watch)))).collect()
+}
+
+/// A line for each webhook.
+pub fn interceptions(manifest: &Manifest) -> Vec<String> {
+    let describe = |webhook: &Webhook| {
+        let requests = webhook.rules.iter().map(|rule| {
+            let operations = rule.operations.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            let operations = if rule.operations.contains(&Operation::Any) { "every request" } else { &operations };
+            let resources = rule.qualified_resources().collect::<Vec<_>>().join(", ");
+            format!("{operations} of {resources} as {}", rule.api_versions.join(" or "))
+        });
+        let details = [
+            (!webhook.namespace_selector.is_empty()).then(|| format!(" in namespaces with {}", webhook.namespace_selector)),
+            (!webhook.object_selector.is_empty()).then(|| format!(" with the labels {}", webhook.object_selector)),
+        ];
+        let conditions = webhook.match_conditions.iter().map(|condition| format!(" if {}", condition.expression));
+        format!(
+            "{}{}, which its webhook {} may {}; with no answer in {}, the request {}",
+            requests.collect::<Vec<_>>().join(" and "),
+            details.into_iter().flatten().chain(conditions).collect::<String>(),
+            webhook.name,
+            if webhook.kind == WebhookKind::Mutating { "change or deny" } else { "deny" },
+            webhook.timeout,
+            if webhook.failure_policy == FailurePolicy::Fail { "fails" } else { "goes on" },
+        )
+    };
+    let conversions = manifest.conversions.iter();
+    let conversions = conversions.map(|it| format!("every {it}, which it converts between {}", it.versions.join(" and ")));
+    manifest.webhooks.iter().map(describe).chain(conversions).collect()
 }
 
 fn place(cluster: Option<&str>, namespace: Option<&str>) -> String {
@@ -173,6 +203,18 @@ fn cautions(manifest: &Manifest) -> Vec<String> {
                 && rule.verbs.iter().any(|verb| *verb == Verb::Any || verbs.contains(verb))
             {
                 cautions.insert(format!("{caution} {}", place(rule.cluster.as_deref(), rule.namespace.as_deref())));
+            }
+        }
+    }
+    for (webhook, rule) in manifest.webhooks.iter().flat_map(|it| it.rules.iter().map(move |rule| (it, rule))) {
+        let covers = |group, plural| rule.operations.iter().any(|it| rule.covers(*it, group, plural, "", |_, _| true));
+        if covers("", "secrets") {
+            cautions.insert(format!("its webhook {} is shown the Secrets that are written", webhook.name));
+        }
+        for (group, names, verbs, caution) in POWERFUL_RIGHTS {
+            let can_change = webhook.kind == WebhookKind::Mutating && verbs == WRITE;
+            if can_change && names.split(' ').any(|name| covers(group, name)) {
+                cautions.insert(format!("{caution}, by changing others' requests"));
             }
         }
     }

@@ -18,7 +18,7 @@ use kubegraft_api::interface::Manifest;
 use kubegraft_operator::running::Running;
 use kubegraft_runtime::{
     grants::Grants,
-    plugin::{Host, Preview, Revision},
+    plugin::{Host, Preview, Revision, WebhookPreview},
 };
 use kubegraft_sandbox::Module;
 use kubegraft_telemetry::{LogFormat, init_logging};
@@ -150,13 +150,32 @@ impl Diff {
             secrets.hide_in(&mut rights.removed);
             report.add_rights(rights)?;
         }
-        if report.changed_crds() > 0
-            && let Some(kind) = crd::awaited_kind(host.home(), info, &new.manifest).await
-        {
+        let mut awaited = None;
+        if report.changed_crds() > 0 {
+            awaited = crd::awaited_kind(host.home(), info, &new.manifest).await;
+        }
+        let has_webhooks = old.iter().chain([&new]).any(|side| side.manifest.has_webhooks());
+        let name = match self.running.as_ref().or(self.name.as_ref()) {
+            Some(name) => name.clone(),
+            None => default_name(&old.as_ref().unwrap_or(&new).module.info().name)?,
+        };
+        let mut revisions = None;
+        if has_webhooks || awaited.is_none() {
+            revisions = Some(self.revisions(old, new, running).await?);
+        }
+        // Webhooks need no watch, and so can be compared before the cluster has the new CRDs.
+        if let Some(revisions) = revisions.clone().filter(|_| has_webhooks) {
+            let log = (!self.show_secrets).then(|| secrets.log.clone());
+            let mut preview = WebhookPreview::prepare(host, &name, revisions, log).await?;
+            preview.compare_all(self.namespace.as_deref(), |comparison| report.add_reviewed(comparison)).await?;
+            report.set_unchecked(preview.unchecked);
+        }
+        if let Some(kind) = awaited {
             report.skip_objects(format!("the cluster does not serve {kind} until it has the new CRDs"));
             return report.finish();
         }
-        let preview = self.prepare(host, old, new, running).await?.hiding(secrets.log.clone());
+        let revisions = revisions.expect("no kind is awaited");
+        let preview = Preview::prepare(host, &name, revisions, self.show_secrets).await?.hiding(secrets.log.clone());
         self.compare_objects(&preview, &mut report).await?;
         report.finish()
     }
@@ -177,19 +196,19 @@ impl Diff {
         Ok(Side { title, module, config, manifest })
     }
 
-    async fn prepare(&self, host: &Host, old: Option<Side>, new: Side, running: Option<&Running>) -> Result<Preview> {
-        let name = match self.running.as_ref().or(self.name.as_ref()) {
-            Some(name) => name.clone(),
-            None => default_name(&old.as_ref().unwrap_or(&new).module.info().name)?,
-        };
+    async fn revisions(
+        &self,
+        old: Option<Side>,
+        new: Side,
+        running: Option<&Running>,
+    ) -> Result<(Option<Revision>, Revision)> {
         let mut grants = self.external.grants().await?;
         grants.is_dry_run = true;
         let old = match old {
             Some(old) => Some(self.revision(old, &mut grants, running).await?),
             None => None,
         };
-        let new = self.revision(new, &mut grants, running).await?;
-        Preview::prepare(host, &name, (old, new), self.show_secrets).await
+        Ok((old, self.revision(new, &mut grants, running).await?))
     }
 
     async fn revision(&self, side: Side, grants: &mut Grants, running: Option<&Running>) -> Result<Revision> {

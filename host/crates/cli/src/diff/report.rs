@@ -1,6 +1,6 @@
 //! Prints a preview. As text, stdout gets only the differences, so it is empty if there are none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use kubegraft_runtime::{journal::Difference, plugin::Comparison};
@@ -24,6 +24,7 @@ pub(super) struct Report {
     skipped: Option<String>,
     /// The objects that the JSON output lists.
     notable: Vec<Comparison>,
+    webhooks: Option<Reviewed>,
     /// The lines that the text output ends with.
     remarks: Vec<String>,
 }
@@ -42,6 +43,14 @@ struct Summary {
     withheld: BTreeMap<String, usize>,
 }
 
+/// What the webhooks make of the objects.
+#[derive(Default, Serialize)]
+struct Reviewed {
+    summary: Summary,
+    objects: Vec<Comparison>,
+    unchecked: BTreeSet<String>,
+}
+
 impl Report {
     pub fn new(output: Output, has_old: bool) -> Self {
         let sides = if has_old { ["old", "new"] } else { ["cluster", "plugin"] };
@@ -53,6 +62,7 @@ impl Report {
             rights: RightsDifference::default(),
             skipped: None,
             notable: Vec::new(),
+            webhooks: None,
             remarks: Vec::new(),
         }
     }
@@ -86,9 +96,31 @@ impl Report {
         self.skipped = Some(reason);
     }
 
+    pub fn set_unchecked(&mut self, unchecked: BTreeSet<String>) {
+        self.remarks.extend(unchecked.iter().map(|what| format!("Not checked: {what}")));
+        self.webhooks.get_or_insert_default().unchecked = unchecked;
+    }
+
+    /// Adds what the webhooks make of one object.
+    pub fn add_reviewed(&mut self, comparison: Comparison) -> Result<()> {
+        let mut reviewed = self.webhooks.take().unwrap_or_default();
+        reviewed.objects.extend(self.count(&mut reviewed.summary, comparison)?);
+        self.webhooks = Some(reviewed);
+        Ok(())
+    }
+
+    /// Adds what the controllers make of one object.
     pub fn add(&mut self, comparison: Comparison) -> Result<()> {
+        let mut summary = std::mem::take(&mut self.summary);
+        let notable = self.count(&mut summary, comparison)?;
+        self.notable.extend(notable);
+        self.summary = summary;
+        Ok(())
+    }
+
+    /// Prints a comparison as text, or returns it if the JSON output is to list it.
+    fn count(&mut self, summary: &mut Summary, comparison: Comparison) -> Result<Option<Comparison>> {
         let Comparison { target, differences, withheld, stopped, errors, warnings, .. } = &comparison;
-        let summary = &mut self.summary;
         summary.objects += usize::from(target.is_some());
         let target = target.as_ref().map_or("`start`".to_owned(), ToString::to_string);
         summary.different += usize::from(!differences.is_empty());
@@ -99,8 +131,7 @@ impl Report {
         withheld.iter().for_each(|effect| *summary.withheld.entry(effect.clone()).or_default() += 1);
         if let Output::Json = self.output {
             let is_quiet = differences.is_empty() && withheld.is_empty() && stopped.is_empty() && errors.is_empty();
-            self.notable.extend((!is_quiet || !warnings.is_empty() || comparison.met_outage).then_some(comparison));
-            return Ok(());
+            return Ok((!is_quiet || !warnings.is_empty() || comparison.met_outage).then_some(comparison));
         }
 
         if summary.stopped <= MAX_LISTED {
@@ -115,7 +146,7 @@ impl Report {
         for Difference { title, diff, .. } in differences {
             self.print(&target, title, diff.lines().map(str::to_owned))?;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Prints one difference, if the output is text.
@@ -145,7 +176,11 @@ impl Report {
                 self.rights.removed.len()
             ));
         }
+        if let Some(Reviewed { summary: Summary { objects, different, failed, .. }, .. }) = &self.webhooks {
+            sentences.push(format!("Webhooks on {}: {different} different, {failed} failing.", count(*objects, "object")));
+        }
         sentences.push(match &self.skipped {
+            Some(reason) if self.webhooks.is_some() => format!("No reconcile was compared, as {reason}."),
             Some(reason) => format!("No object was compared, as {reason}."),
             None => format!(
                 "{}: {different} different, {failed} failing, {stopped} stopped early.",
@@ -157,13 +192,14 @@ impl Report {
 
     /// Returns whether anything differs.
     pub fn finish(self) -> Result<bool> {
-        let Summary { different, met_outage, withheld, .. } = &self.summary;
-        let differs = *different > 0 || self.changed_crds() > 0 || !self.rights.is_empty();
+        let summaries = || self.webhooks.iter().map(|reviewed| &reviewed.summary).chain([&self.summary]);
+        let (met_outage, withheld) = (summaries().map(|it| it.met_outage).sum::<usize>(), &self.summary.withheld);
+        let differs = summaries().any(|summary| summary.different > 0) || self.changed_crds() > 0 || !self.rights.is_empty();
         match self.output {
             Output::Json => {
                 let report = json!({
                     "crds": self.crds, "rights": self.rights, "skipped": self.skipped,
-                    "objects": self.notable, "summary": self.summary,
+                    "objects": self.notable, "summary": self.summary, "webhooks": self.webhooks,
                 });
                 print(&format!("{report:#}\n"))?;
             }
@@ -177,7 +213,7 @@ impl Report {
             }
         }
         ensure!(
-            *met_outage == 0,
+            met_outage == 0,
             "a server was down or overloaded for {met_outage} of them, so this is unsure; try again"
         );
         Ok(differs)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kubegraft_api::{
-    interface::{Capabilities, Manifest, Rule, Verb},
+    interface::{Capabilities, Manifest, Rule, Verb, prompt},
     model::Kind,
 };
 use serde::Serialize;
@@ -63,6 +63,7 @@ fn other_requests(manifest: &Manifest) -> BTreeSet<String> {
         let kind = Kind::new(&it.api_version, &it.kind);
         format!("finalizer: {} on {kind}{}", it.name, in_cluster(it.cluster.as_deref()))
     }));
+    lines.extend(prompt::interceptions(manifest).into_iter().map(|line| format!("webhook: {line}")));
     lines.extend(clusters.iter().map(|name| format!("cluster: {name}")));
     lines.extend(network.iter().map(|origin| format!("network: {origin}")));
     lines.extend(connect.then(|| "connect: to clusters, with kubeconfigs of its own".to_owned()));

@@ -3,16 +3,19 @@
 mod config;
 mod crds;
 mod rollout;
+mod webhooks;
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     pin::pin,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::join_all;
+use kubegraft_api::interface::Info;
 use kubegraft_common::file_watcher::{Changes, Notifier};
 use kubegraft_runtime::{
     grants::Grants,
@@ -24,7 +27,11 @@ use tokio::sync::watch;
 use tracing::Instrument;
 
 pub(crate) use self::config::{ConfigFiles, read_config};
-use self::{config::Configs, rollout::Upgrader};
+use self::{
+    config::Configs,
+    rollout::Upgrader,
+    webhooks::{AllowedWebhooks, LocalServer},
+};
 use crate::module::load_file;
 
 /// A plugin is named after its file, without `.wasm`.
@@ -38,6 +45,7 @@ pub(crate) struct LocalPlugins {
     pub configs: ConfigFiles,
     pub grants: Grants,
     pub install_crds: bool,
+    pub allowed_webhooks: AllowedWebhooks,
     /// It is None on a throwaway cluster, where a revision gets all keys at once and a CRD may lose data.
     pub plan: Option<RolloutPlan>,
     /// Whether to wait for better files when every plugin is rejected, rather than fail.
@@ -62,6 +70,8 @@ struct Runner {
     configs: Configs,
     grants: Grants,
     install_crds: bool,
+    allowed_webhooks: AllowedWebhooks,
+    server: Arc<LocalServer>,
     plan: Option<RolloutPlan>,
     load_states: watch::Sender<LoadStates>,
 }
@@ -70,12 +80,12 @@ impl LocalPlugins {
     pub fn new(files: Vec<PathBuf>, configs: ConfigFiles, grants: Grants) -> Self {
         let load_states =
             watch::Sender::new(files.iter().map(|file| (plugin_name(file), LoadState::Loading)).collect());
-        Self { files, configs, grants, install_crds: false, plan: None, keep_waiting: false, load_states }
+        Self { files, configs, grants, install_crds: false, allowed_webhooks: AllowedWebhooks::new(), plan: None, keep_waiting: false, load_states }
     }
 
     /// Runs until `stop` completes, and then gives calls in flight `grace` to finish.
     pub async fn run(self, host: Host, stop: impl Future<Output = ()>, grace: Duration) -> Result<()> {
-        let Self { files, configs, grants, install_crds, plan, keep_waiting, load_states } = self;
+        let Self { files, configs, grants, install_crds, allowed_webhooks, plan, keep_waiting, load_states } = self;
         let names = || files.iter().map(|file| plugin_name(file));
         let add = |file: &PathBuf| {
             let plugin = host.plugin(&plugin_name(file));
@@ -93,20 +103,20 @@ impl LocalPlugins {
         let mut progress = load_states.subscribe();
         let all_rejected =
             async { progress.wait_for(|all| all.values().all(|each| *each == LoadState::Rejected)).await.is_ok() };
-        let runner = Runner { host, configs, grants, install_crds, plan, load_states };
+        let runner = Runner { host, configs, grants, install_crds, allowed_webhooks, server: Arc::default(), plan, load_states };
         let follow_all = join_all(plugins.iter_mut().zip(&files).map(|(upgrader, file)| {
             let plugin = &upgrader.plugin;
             let changes = notifier.follow(runner.configs.files.of(plugin.name()).chain([file]).cloned().collect());
             let span = plugin.span();
             runner.follow(upgrader, file, changes).instrument(span)
         }));
-        tokio::select! {
-            _ = follow_all, if !files.is_empty() => {}
-            true = all_rejected, if !keep_waiting => bail!("no plugin could be started"),
-            () = stop => {}
-        }
-        join_all(plugins.into_iter().map(|upgrader| upgrader.plugin.stop(grace))).await;
-        Ok(())
+        let ended = tokio::select! {
+            _ = follow_all, if !files.is_empty() => Ok(()),
+            true = all_rejected, if !keep_waiting => Err(anyhow!("no plugin could be started")),
+            () = stop => Ok(()),
+        };
+        join_all(plugins.into_iter().map(|upgrader| upgrader.stop(grace))).await;
+        ended
     }
 }
 
@@ -140,6 +150,7 @@ impl Runner {
                 if running.is_none() {
                     self.report(&name, LoadState::Rejected);
                 }
+                upgrader.follow_with_webhooks().await;
             }
             upgrader.until(changes.next()).await;
         }
@@ -158,6 +169,25 @@ impl Runner {
         Ok((module, config))
     }
 
+    /// Returns the revision's info, with the CRDs as they are to be installed.
+    async fn register_webhooks(&self, upgrader: &mut Upgrader, revision: &Revision) -> Result<Info> {
+        let (manifest, info) = (revision.manifest(), revision.module().info());
+        if !self.install_crds || !webhooks::is_on_loopback(self.host.home()) {
+            if let Some(conversion) = manifest.conversions.first().filter(|_| self.install_crds) {
+                bail!(
+                    "the CRD of {conversion} needs its conversion webhook, and only an API server on loopback can call \
+                     that here; use `kubegraft dev`, or install the plugin with `kubegraft manifests`"
+                );
+            }
+            if manifest.has_webhooks() {
+                tracing::warn!("its webhooks are not served; that takes --install-crds, and an API server on loopback");
+            }
+            return Ok(info.clone());
+        }
+        webhooks::check_allowed(revision, &self.allowed_webhooks)?;
+        upgrader.register_webhooks(&self.server, &self.grants.confinement, revision).await
+    }
+
     async fn deploy(&self, upgrader: &mut Upgrader, module: Module, config: Value) -> Result<()> {
         if upgrader.latest().is_some_and(|it| (it.module().digest(), it.config()) == (module.digest(), &config)) {
             tracing::info!(digest = module.digest(), "plugin is unchanged");
@@ -166,7 +196,7 @@ impl Runner {
         let home = self.host.home();
         let revision = Revision::new(module, config, home.namespace(), &self.grants).await?;
         upgrader.check(&revision)?;
-        let info = revision.module().info();
+        let info = &self.register_webhooks(upgrader, &revision).await?;
         match (self.install_crds, &self.plan) {
             (true, Some(_)) => crds::install(home, info).await?,
             (true, None) => crds::install_despite_risks(home, info).await?,

@@ -3,14 +3,18 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
+use kubegraft_api::interface::Info;
 use kubegraft_informer::client::Recoveries;
-use kubegraft_runtime::plugin::{
+use kubegraft_runtime::grants::Confinement;
+use kubegraft_runtime::plugin::{Canary, 
     ActivationRetries, Candidate, Cause, Host, Next, Plugin, Progress, Revision, Rollout, RolloutJournal, RolloutPlan,
 };
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
 };
+
+use super::webhooks::{LocalServer, LocalWebhooks, is_same};
 
 const ADVANCE_EVERY: Duration = Duration::from_secs(1);
 
@@ -25,6 +29,10 @@ pub(super) struct Upgrader {
     /// The revisions that were rolled back, each with the reason.
     rolled_back: Vec<(Revision, String)>,
     failed: Arc<Notify>,
+    /// It is None until a revision has a webhook to serve.
+    webhooks: Option<LocalWebhooks>,
+    /// How many rollouts have begun.
+    rollouts: u32,
 }
 
 /// A rollout that has not ended.
@@ -37,13 +45,62 @@ struct Upgrade {
     was_held: bool,
 }
 
-fn is_same(one: &Revision, other: &Revision) -> bool {
-    (one.module().digest(), one.config()) == (other.module().digest(), other.config())
-}
-
 impl Upgrader {
     pub fn new(host: Host, plugin: Plugin, plan: Option<RolloutPlan>) -> Self {
-        Self { plugin, host, plan, good: None, current: None, rolled_back: Vec::new(), failed: Arc::default() }
+        Self { plugin, host, plan, good: None, current: None, rolled_back: Vec::new(), failed: Arc::default(), webhooks: None, rollouts: 0 }
+    }
+
+    /// The plugin's last writes go through its webhooks, so those stop after it.
+    pub async fn stop(self, grace: Duration) {
+        self.plugin.stop(grace).await;
+        if let Some(webhooks) = self.webhooks {
+            webhooks.unregister().await;
+        }
+    }
+
+    /// Has the API server call the webhooks of a revision that is about to be deployed. It returns the revision's info,
+    /// with the CRDs as they are to be installed.
+    pub async fn register_webhooks(
+        &mut self,
+        server: &Arc<LocalServer>,
+        confinement: &Confinement,
+        revision: &Revision,
+    ) -> Result<Info> {
+        if self.webhooks.is_none() && revision.manifest().has_webhooks() {
+            let mut webhooks = LocalWebhooks::new(&self.host, server, &self.plugin, confinement).await?;
+            for running in self.good.iter().chain(self.current.iter().map(|upgrade| &upgrade.new)) {
+                webhooks.load(running).await?;
+            }
+            self.webhooks = Some(webhooks);
+        }
+        let Some(webhooks) = &mut self.webhooks else { return Ok(revision.module().info().clone()) };
+        webhooks.load(revision).await?;
+        let info = webhooks.take_crds(revision).await?;
+        self.route_webhooks();
+        self.webhooks.as_mut().expect("they were just seen").register(revision).await.map(|()| info)
+    }
+
+    /// Has the webhooks' requests go where the keys do.
+    fn route_webhooks(&mut self) {
+        let upgrade = self.current.as_ref().filter(|upgrade| !upgrade.is_ending).zip(self.plugin.analysis());
+        let (rollout, tolerated_failures) = (self.rollouts, self.plan.as_ref().map_or(0, |it| it.tolerated_failures));
+        let canary = upgrade.map(|(upgrade, analysis)| {
+            let share = analysis.progress().share;
+            (&upgrade.new, move |revision| Canary { revision, share, rollout, tolerated_failures })
+        });
+        if let Some(webhooks) = &mut self.webhooks {
+            webhooks.route(self.good.as_ref(), canary);
+        }
+    }
+
+    /// Registers the webhooks of the revision that runs, after another has been rejected or rolled back.
+    pub async fn follow_with_webhooks(&mut self) {
+        self.route_webhooks();
+        if let Some((running, webhooks)) = self.latest().cloned().zip(self.webhooks.as_mut())
+            && let Err(error) = webhooks.register(&running).await
+        {
+            tracing::error!(error = format!("{error:#}"), "the webhooks of the revision that runs are not registered");
+        }
     }
 
     /// The revision that was last deployed, and that still runs.
@@ -74,6 +131,7 @@ impl Upgrader {
         let Some((plan, good)) = self.plan.clone().zip(self.good.as_ref()) else {
             self.plugin.swap(revision.clone()).await?;
             self.good = Some(revision);
+            self.route_webhooks();
             return Ok(());
         };
         if is_same(good, &revision) {
@@ -86,6 +144,7 @@ impl Upgrader {
         let progress = Progress { share: plan.first_share(), ..Progress::default() };
         let rollout = Rollout::new(plan, RolloutJournal::default(), self.failed.clone());
         let step_began = Instant::now();
+        self.rollouts += 1;
         self.current =
             Some(Upgrade { new: revision, rollout: rollout.clone(), step_began, is_ending: false, was_held: false });
         let mut retries = ActivationRetries::default();
@@ -107,6 +166,7 @@ impl Upgrader {
             retries.wait(&error, &mut recoveries).await;
         }
         self.current.iter_mut().for_each(|upgrade| upgrade.step_began = Instant::now());
+        self.route_webhooks();
         Ok(())
     }
 
@@ -139,13 +199,17 @@ impl Upgrader {
             let Some(analysis) = self.plugin.analysis().filter(|_| !upgrade.is_ending) else {
                 return self.take_back().await;
             };
+            if let Some(failure) = self.webhooks.as_ref().and_then(|webhooks| webhooks.regression(self.rollouts)) {
+                upgrade.rollout.set_plan(RolloutPlan { webhook_failure: Some(failure), ..plan.clone() });
+            }
             let next = analysis.next(upgrade.step_began.elapsed() >= plan.interval);
             if let Some(reason) = analysis.rollback_reason() {
                 let still_running = self.good.as_ref().map(|good| good.module().digest());
                 tracing::error!(reason = "RolledBack", error = reason, still_running, "revision rejected");
                 self.plugin.count_rollback();
                 self.rolled_back.push((upgrade.new.clone(), reason.to_owned()));
-                return self.take_back().await;
+                self.take_back().await;
+                return self.follow_with_webhooks().await;
             }
             match next {
                 Next::Wait(_) => {
@@ -161,12 +225,14 @@ impl Upgrader {
                 Next::Complete => return self.complete(),
             }
             upgrade.step_began = Instant::now();
+            self.route_webhooks();
         }
     }
 
     fn complete(&mut self) {
         self.plugin.end_analysis();
         self.good = self.current.take().map(|upgrade| upgrade.new);
+        self.route_webhooks();
         tracing::info!("rollout is complete");
     }
 
@@ -175,6 +241,8 @@ impl Upgrader {
         let Some((upgrade, good)) = self.current.as_mut().zip(self.good.clone()) else { return };
         upgrade.is_ending = true;
         let rollout = upgrade.rollout.clone();
+        // The restore's own writes go through the old revision's webhooks.
+        self.route_webhooks();
         self.plugin.restore(&rollout);
         if self.plugin.analysis().is_some()
             && let Err(error) = self.plugin.swap(good).await

@@ -10,10 +10,14 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{Answer, HOST_LABEL, Inquiry, InquirySpec, InquiryStatus, delete, request};
-use crate::crd::{API_VERSION, APPLY_THE_CRD};
+use crate::{
+    PluginObject,
+    crd::{API_VERSION, APPLY_THE_CRD},
+    webhooks::has_webhooks,
+};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
-/// A tenant cannot see how many hosts there are, so the others get this long after the first has answered.
+/// Nobody can tell how many hosts or standbys will answer, so they get this long after the first.
 const OTHER_HOSTS_WITHIN: Duration = Duration::from_millis(500);
 
 /// Asks in the host's namespace, and returns the answers when all of `plugins` have answered or `wait` is over.
@@ -21,11 +25,24 @@ pub async fn ask(
     client: &Client,
     namespace: &str,
     spec: &InquirySpec,
-    plugins: &[&str],
+    plugins: &[&PluginObject],
     wait: Duration,
 ) -> Result<BTreeMap<String, Answer>> {
-    let is_complete = |status: &InquiryStatus| plugins.iter().all(|plugin| status.answers.contains_key(*plugin));
-    Ok(exchange(client, namespace, json!({}), spec, wait, is_complete).await?.answers)
+    let (waits_for_standbys, mut answered_at) = (plugins.iter().any(|plugin| has_webhooks(plugin)), None);
+    let is_complete = |status: &InquiryStatus| {
+        plugins.iter().all(|plugin| status.answers.contains_key(&plugin.name))
+            && (!waits_for_standbys || answered_at.get_or_insert_with(Instant::now).elapsed() >= OTHER_HOSTS_WITHIN)
+    };
+    let InquiryStatus { mut answers, webhooks, .. } =
+        exchange(client, namespace, json!({}), spec, wait, is_complete).await?;
+    for (replica, by_plugin) in webhooks {
+        for (plugin, calls) in by_plugin {
+            if let Some(answer) = answers.get_mut(&plugin) {
+                answer.webhooks.extend(calls.into_iter().map(|call| (replica.clone(), call)));
+            }
+        }
+    }
+    Ok(answers)
 }
 
 /// Asks in the object's own namespace. Only the plugins that reconcile its kind there answer.
@@ -41,7 +58,7 @@ pub async fn ask_as_tenant(
         !status.hosts.is_empty() && first.get_or_insert_with(Instant::now).elapsed() >= OTHER_HOSTS_WITHIN
     };
     let labels = json!({HOST_LABEL: host_namespace});
-    let InquiryStatus { answers, hosts } = exchange(client, namespace, labels, spec, wait.0, is_complete).await?;
+    let InquiryStatus { answers, hosts, .. } = exchange(client, namespace, labels, spec, wait.0, is_complete).await?;
     if hosts.is_empty() {
         bail!(
             "no leader answered within {wait}; check --host-namespace, and ask whoever runs the host in {host_namespace} \

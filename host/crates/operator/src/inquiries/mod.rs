@@ -80,6 +80,10 @@ pub(super) struct InquiryStatus {
     /// The answer of each Plugin, from the replica that runs it.
     #[schemars(with = "BTreeMap<String, Map<String, Value>>")]
     answers: BTreeMap<String, Answer>,
+    /// The calls of each Plugin's webhooks, by the replica that has had them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Map<String, Value>>")]
+    webhooks: BTreeMap<String, BTreeMap<String, Vec<Explanation>>>,
     /// Each replica that has answered a tenant, and why it refused, if it did.
     #[serde(skip_serializing_if = "is_default")]
     hosts: BTreeMap<String, String>,
@@ -94,6 +98,9 @@ pub struct Answer {
     /// How many keys it has queued, if it was asked to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeued: Option<usize>,
+    /// Its webhooks' calls, each with the replica that has had them. Whoever asks collects these.
+    #[serde(skip)]
+    pub webhooks: Vec<(String, Explanation)>,
 }
 
 impl Inquiry {

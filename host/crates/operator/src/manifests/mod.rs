@@ -5,6 +5,7 @@ mod catalog;
 pub(crate) mod metadata;
 mod patch;
 pub(crate) mod rbac;
+pub(crate) mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,7 @@ use kubegraft_api::interface::{ByteSize, Info, Listen, Manifest, Rule, Verb};
 use kubegraft_informer::client::Client;
 use kubegraft_runtime::{
     capabilities::listen::ListenGrant,
-    grants::{Catalog, Confinement, LimitGrants, RbacRight},
+    grants::{Catalog, Confinement, LimitGrants, RbacRight, WebhookGrants},
 };
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -26,7 +27,7 @@ use super::{
     ConfigFrom, NamespaceSelector, crd,
     modules::zip,
     spec::{
-        ChartEntry, ClusterEntry, FileSource, GrantsSpec, KeyRef, ListenEntry, NetworkEntry, OciSource, Source, Spec,
+        ChartEntry, ClusterEntry, FileSource, GrantsSpec, KeyRef, ListenEntry, Mode, NetworkEntry, OciSource, Source, Spec,
     },
 };
 
@@ -67,6 +68,8 @@ pub struct Installation<'a> {
     pub namespace: &'a str,
     /// The ServiceAccount. One that is not called like the Plugin is the administrator's own, and is not printed.
     pub account: &'a str,
+    /// The name of the host's ServiceAccount, which also begins that of its Service for webhooks.
+    pub host_name: &'a str,
     pub info: &'a Info,
     pub manifest: &'a Manifest,
     pub confinement: Confinement,
@@ -78,7 +81,7 @@ pub struct Installation<'a> {
 
 impl Installation<'_> {
     pub fn crds(&mut self) -> Vec<Value> {
-        let mut crds = self.info.crds.clone();
+        let mut crds = self.crds_with_conversions();
         for crd in &mut crds {
             metadata::label_crd(crd, &self.info.name);
             metadata::annotate(crd, crd::annotations_against_pruning());
@@ -91,6 +94,7 @@ impl Installation<'_> {
     /// plurals and scopes there.
     pub async fn account(&mut self, cluster: Option<&str>, client: Option<&Client>) -> Result<Vec<Value>> {
         self.confinement.check(self.manifest)?;
+        self.confinement.check_conversions(self.manifest)?;
         self.notes.extend(account::check(self.account, self.namespace, client.filter(|_| cluster.is_none())).await?);
         let rules: Vec<_> = self.manifest.rules.iter().filter(|rule| rule.cluster.as_deref() == cluster).collect();
         let mut catalog = match client {
@@ -103,8 +107,8 @@ impl Installation<'_> {
                 guess.kind, guess.plural, guess.group
             ));
         }
-        let warnings = if cluster.is_none() { self.rules_for_warnings(&catalog) } else { Vec::new() };
-        let rules: Vec<_> = rules.into_iter().chain(&warnings).collect();
+        let for_host = [self.rules_for_warnings(&catalog), self.rules_to_end_conversions()].concat();
+        let rules: Vec<_> = rules.into_iter().chain(for_host.iter().filter(|_| cluster.is_none())).collect();
         let mut rights = catalog.rights(&rules, &self.confinement)?;
 
         let unconfined = catalog.rights(&rules, &Confinement::default())?;
@@ -210,8 +214,8 @@ impl Installation<'_> {
         namespaces.filter(is_allowed).map(rule).collect()
     }
 
-    /// Returns the Plugin, after the ConfigMap that holds its module if there is one. It is granted all that it
-    /// requests, and lists the roles among `rbac`.
+    /// Returns the Plugin, after what its webhooks need and any ConfigMap that holds its module. It is granted all that
+    /// it requests, and lists the roles among `rbac`.
     pub fn plugin(&mut self, options: PluginOptions, rbac: &[Value]) -> Result<Vec<Value>> {
         let mut source = Source { digest: Some(options.digest.to_owned()), ..Source::default() };
         let mut stored = None;
@@ -249,7 +253,7 @@ impl Installation<'_> {
             spec.roles.len()
         );
 
-        let mut objects = Vec::new();
+        let mut objects = self.webhooks(&spec.grants.webhooks, spec.mode == Mode::DryRun);
         if let Some((key, module)) = stored.filter(|(key, _)| spec.source.config_map.as_ref() == Some(key)) {
             let mut map = json!({
                 "apiVersion": "v1",
@@ -317,6 +321,7 @@ impl Installation<'_> {
             network: origins.map(|text| NetworkEntry::from_flag(&text)).collect(),
             listen,
             charts: requested.charts.iter().map(|repo| ChartEntry { repo: repo.to_string() }).collect(),
+            webhooks: WebhookGrants::asked_by(self.manifest, self.info),
         }
     }
 }

@@ -54,17 +54,24 @@ pub(super) fn objects(subject: &Subject, rights: &BTreeSet<RbacRight>) -> Vec<Va
                 json!({"apiGroups": [""], "resources": ["namespaces"], "resourceNames": [scope], "verbs": [Verb::Get]})
             }));
         }
-        let api_version = format!("{RBAC}/v1");
-        objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
-        objects.push(json!({
+        objects.extend(bound_role(kind, metadata, rules, namespace, account));
+    }
+    objects
+}
+
+/// Returns a role, and its binding of the same name to a ServiceAccount.
+pub(super) fn bound_role(kind: &str, metadata: Value, rules: Vec<Value>, namespace: &str, account: &str) -> [Value; 2] {
+    let api_version = format!("{RBAC}/v1");
+    [
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
+        json!({
             "apiVersion": api_version,
             "kind": format!("{kind}Binding"),
             "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": metadata["name"]},
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
-        }));
-    }
-    objects
+        }),
+    ]
 }
 
 /// Returns the rights with which the host follows a namespace selector.

@@ -387,7 +387,7 @@ pub(super) async fn after_deletion(context: &OperatorContext, plugin: &PluginObj
 }
 
 /// Returns a client for each account that a recorded revision acts as, beginning with the active one's.
-fn accounts(context: &OperatorContext, plugin: &PluginObject) -> Vec<Client> {
+pub(crate) fn accounts(context: &OperatorContext, plugin: &PluginObject) -> Vec<Client> {
     let mut users = Vec::new();
     for spec in recorded_specs(plugin) {
         let (namespace, name) = (context.settings.namespace.clone(), spec.service_account_name.clone());

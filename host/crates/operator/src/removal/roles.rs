@@ -24,7 +24,7 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const FOREGROUND_ATTEMPTS: u32 = 3;
 
 /// Returns the specs of the revisions that run or may run, beginning with the active one.
-pub(super) fn current_specs(plugin: &PluginObject) -> Vec<&Spec> {
+pub(crate) fn current_specs(plugin: &PluginObject) -> Vec<&Spec> {
     let active = plugin.status.active.as_ref().map(|active| &active.spec);
     let previous = plugin.status.rollout_in(Phase::Observing).and_then(|rollout| rollout.previous.as_ref());
     [active, Some(&plugin.spec), previous.map(|previous| &previous.spec)].into_iter().flatten().collect()

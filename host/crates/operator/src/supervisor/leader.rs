@@ -4,7 +4,7 @@ use std::{future::pending, time::Duration};
 
 use kubegraft_api::model::Severity;
 use kubegraft_runtime::plugin::{ActivationError, CallsPaused, Cause};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     Supervisor,
@@ -15,6 +15,7 @@ use crate::{
     FinalizerScope, inline_config, modules,
     spec::{Mode, Spec},
     status::{ConditionType::Ready, Phase, RecordedRevision, Resolved},
+    webhooks::REGISTERED_WITHIN,
 };
 
 /// A failover that takes less time than this leaves the Ready condition as it is.
@@ -177,6 +178,11 @@ impl Supervisor {
 
         let _replaced = self.desired.replace(new);
         let loaded = self.desired.loaded.as_mut().expect("it was just loaded");
+        if loaded.candidate.revision.manifest().has_webhooks() {
+            // Its own writes go through them, and so do those of whoever waits for the Plugin to be ready.
+            let generation = self.object.generation;
+            let _ = timeout(REGISTERED_WITHIN, self.registered.wait_for(|known| *known >= generation)).await;
+        }
         loaded.prepare(&self.wake).await?;
         let scopes = FinalizerScope::all_of(&loaded.candidate, &loaded.spec).await?;
         if loaded.spec.mode == Mode::Live {

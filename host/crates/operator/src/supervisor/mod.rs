@@ -80,10 +80,12 @@ pub(super) struct Supervisor {
     starting: Option<TaskTrackerToken>,
     /// Nor is it until this is dropped, which happens once ending another replica would not stop the plugin.
     behind: Option<TaskTrackerToken>,
+    /// The last generation whose webhooks the API server can call.
+    registered: watch::Receiver<i64>,
 }
 
 impl Supervisor {
-    pub fn new(context: Arc<OperatorContext>, plugin: Plugin, updates: watch::Receiver<Arc<PluginObject>>) -> Self {
+    pub fn new(context: Arc<OperatorContext>, plugin: Plugin, updates: watch::Receiver<Arc<PluginObject>>, registered: watch::Receiver<i64>) -> Self {
         let wake = Arc::new(Notify::new());
         let object = updates.borrow().clone();
         let inputs = Inputs::new(context.clone(), wake.clone());
@@ -108,6 +110,7 @@ impl Supervisor {
             desired: RevisionAttempt::default(),
             last_good: RevisionAttempt::default(),
             redacted_for: None,
+            registered,
         }
     }
 

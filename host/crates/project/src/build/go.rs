@@ -37,7 +37,7 @@ fn embed_world(module: &mut Vec<u8>) -> Result<()> {
     let reconciler = format!("{PACKAGE}/reconciler@");
     let version = exported.iter().find_map(|name| name.strip_prefix(&reconciler));
     let version = version.context("the program is no plugin; import the kubegraft SDK in package main")?;
-    let optional = ["lifecycle", "router"].map(|name| format!("{PACKAGE}/{name}@{version}"));
+    let optional = ["lifecycle", "router", "webhooks"].map(|name| format!("{PACKAGE}/{name}@{version}"));
     let optional = optional.into_iter().chain(["kubegraft:listener/handler@1.0.0".to_owned()]);
     let exports: String =
         optional.filter(|name| exported.contains(name)).map(|name| format!("export {name};")).collect();

@@ -34,6 +34,7 @@ pub(crate) enum Purpose {
     Route,
     /// A request has come to one of its listeners.
     Request,
+    Webhook,
 }
 
 /// What one call can reach, and what it has used so far.

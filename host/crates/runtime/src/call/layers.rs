@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{CallContext, Service, Stop};
+use super::{CallContext, Purpose, Service, Stop};
 use crate::{
     capabilities::HostRequest,
     journal::{HostResponse, Journal},
@@ -31,7 +31,8 @@ pub(super) struct Authorize<S>(pub Arc<CallContext>, pub S);
 impl<S: Service> Service for Authorize<S> {
     async fn call(&self, request: &HostRequest) -> Result<HostResponse, Stop> {
         let Self(context, inner) = self;
-        match request.authorize(context) {
+        let by_purpose = if context.purpose == Purpose::Webhook { request.check_for_webhook() } else { Ok(()) };
+        match by_purpose.and_then(|()| request.authorize(context)) {
             Ok(()) => inner.call(request).await,
             Err(refusal) => Ok(HostResponse::Error(refusal)),
         }

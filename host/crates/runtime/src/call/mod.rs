@@ -24,7 +24,7 @@ use std::{
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use kubegraft_api::{
-    interface::Limits,
+    interface::{GoDuration, Limits},
     model::{Event, Key, clip},
 };
 use kubegraft_common::memory::Claim;
@@ -51,7 +51,7 @@ use crate::{
         kube::ReportWarnings,
         network::{self, HttpLimits},
     },
-    journal::{CallResult, Change, HostResponse, Journal, JournalContents, Step, Subject, Success},
+    journal::{Blob, CallResult, Change, Review, HostResponse, Journal, JournalContents, Step, Subject, Success},
 };
 
 /// A layer, or the backend at the end of the stack.
@@ -219,6 +219,28 @@ impl Call {
         finished
     }
 
+    /// Leaves the call no more than this much wall time.
+    pub fn within(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = self.limits.timeout.min(GoDuration(timeout));
+        self
+    }
+
+    /// Calls a webhook. It returns one verdict, or each converted object.
+    pub async fn review(self, module: &Module, review: &Review) -> Finished<Vec<Blob>> {
+        let call = Arc::new(self);
+        let returned = match review {
+            Review::Admit { webhook, request } => {
+                let admitted = module.admit(call.clone(), &call.limits, webhook, &request.to_vec()).await;
+                admitted.map(|admitted| admitted.map(|verdict| vec![verdict]))
+            }
+            Review::Convert { api_version, objects } => {
+                let objects = Vec::from_iter(objects.iter().map(|object| object.to_vec()));
+                module.convert(call.clone(), &call.limits, &objects, api_version).await
+            }
+        };
+        call.finish(returned.map(|returned| returned.map(|all| all.into_iter().map(Blob::from).collect())))
+    }
+
     pub async fn start(self, module: &Module) -> Finished<()> {
         let call = Arc::new(self);
         call.finish(module.start(call.clone(), &call.limits).await)
@@ -318,6 +340,10 @@ impl CallHost for Call {
     /// A reused instance has memory that no trace records, and a dry run must not change it.
     fn may_share_instance(&self) -> bool {
         self.is_live_and_untraced()
+    }
+
+    fn is_webhook(&self) -> bool {
+        self.context.as_ref().is_some_and(|context| context.purpose == Purpose::Webhook)
     }
 
     fn holds_connections(&self) -> bool {

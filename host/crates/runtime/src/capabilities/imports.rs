@@ -10,7 +10,7 @@ use kubegraft_api::{
 };
 use kubegraft_sandbox::{
     StoreData,
-    bindings::{FullController, kube::Page, listener::Server, runtime, types},
+    bindings::{ControllerWithWebhooks, kube::Page, listener::Server, runtime, types},
 };
 use tracing::Level;
 use wasmtime::{
@@ -31,7 +31,7 @@ impl HasData for HasImports {
 }
 
 pub fn add_to_linker(linker: &mut Linker<StoreData>) -> Result<()> {
-    FullController::add_to_linker::<_, HasImports>(linker, |data| Imports(data))?;
+    ControllerWithWebhooks::add_to_linker::<_, HasImports>(linker, |data| Imports(data))?;
     Server::add_to_linker::<_, HasImports>(linker, |data| Imports(data))
 }
 

@@ -34,6 +34,21 @@ request::capabilities! {
     Keygen(keygen::KeygenRequest),
 }
 
+impl HostRequest {
+    /// Refuses what a webhook may not do. The API server may call it for a dry run, twice, or on any replica.
+    pub fn check_for_webhook(&self) -> Result<(), Error> {
+        match self {
+            Self::State(_) => Err(Error::forbidden(
+                "a webhook cannot use `state`, which only the leader has; read an object from the cluster instead",
+            )),
+            // The administrator has granted the server, and only the plugin knows which of its methods change anything.
+            Self::Network(_) => Ok(()),
+            _ if self.properties().effect == Effect::Read => Ok(()),
+            _ => Err(Error::forbidden("a webhook can only read; write in `reconcile`")),
+        }
+    }
+}
+
 /// How the requests of one capability are granted, run, dry-run, recorded and redacted. No method has a default, so a
 /// capability does not compile until it has decided each.
 ///

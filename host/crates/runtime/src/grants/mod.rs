@@ -4,6 +4,7 @@ mod limits;
 pub(crate) mod review;
 mod rights;
 mod tenants;
+mod webhooks;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,6 +23,7 @@ pub(crate) use self::tenants::{ServedNamespaces, TenantRights, Tenants};
 pub use self::{
     limits::LimitGrants,
     rights::{ApiResource, Catalog, RbacRight},
+    webhooks::WebhookGrants,
 };
 use crate::capabilities::{HostRequest, listen::ListenGrant, network::NetworkGrant};
 
@@ -50,6 +52,9 @@ pub struct Grants {
     /// Default: whatever the manifest asks for.
     #[doc(hidden)]
     pub limits: Option<LimitGrants>,
+    /// Default: whatever the manifest asks for, which nothing calls unless the caller registers it.
+    #[doc(hidden)]
+    pub webhooks: Option<WebhookGrants>,
     /// Whether every call is a dry run, which changes nothing.
     #[doc(hidden)]
     pub is_dry_run: bool,

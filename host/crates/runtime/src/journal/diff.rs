@@ -154,7 +154,7 @@ fn without_bookkeeping(mut object: Value) -> Value {
 
 impl Difference {
     /// None if they are equal.
-    fn between(title: String, mut sides: [Option<Value>; 2], redactor: &mut Redactor) -> Option<Self> {
+    pub fn between(title: String, mut sides: [Option<Value>; 2], redactor: &mut Redactor) -> Option<Self> {
         (sides[0] != sides[1]).then(|| {
             sides.iter_mut().flatten().for_each(|side| redactor.value(side));
             Self::of(title, sides)

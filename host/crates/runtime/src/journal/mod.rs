@@ -8,6 +8,7 @@ mod overflow;
 mod redact;
 mod response;
 mod result;
+mod review;
 mod trace;
 
 use std::{fmt, sync::Arc, time::Instant};
@@ -24,6 +25,7 @@ pub use self::{
     redact::{Redactor, is_like},
     response::{AffectedObject, DryRunWrite, Headers, HostResponse, size_of_pairs},
     result::{CallResult, Success},
+    review::{RecordedReview, Review},
     trace::{MAX_TRACE, Subject, Trace},
 };
 use crate::capabilities::{Effect, HostRequest, Properties};

@@ -25,6 +25,9 @@ pub enum CallResult {
     Crashed(String),
     /// A dry run or a replay could not go on.
     Stopped(String),
+    /// These two are an admission webhook's.
+    Allowed,
+    Denied(String),
 }
 
 impl CallResult {
@@ -46,6 +49,11 @@ impl CallResult {
         }
     }
 
+    /// How much someone would want its trace. A failure comes first, and then a denial.
+    pub fn gravity(&self) -> u8 {
+        if self.error().is_some() { 2 } else { matches!(self, Self::Denied(_)).into() }
+    }
+
     pub fn stop(&self) -> Option<&str> {
         if let Self::Stopped(reason) = self { Some(reason) } else { None }
     }
@@ -61,6 +69,8 @@ impl fmt::Display for CallResult {
             Self::Terminal(error) => write!(f, "failed for good: {error}"),
             Self::Crashed(error) => write!(f, "crashed: {error}"),
             Self::Stopped(reason) => write!(f, "stopped: {reason}"),
+            Self::Allowed => f.write_str("allowed"),
+            Self::Denied(reasons) => write!(f, "denied: {reasons}"),
         }
     }
 }
@@ -75,6 +85,8 @@ pub trait Success {
 impl Success for () {}
 
 impl Success for Vec<Key> {}
+
+impl Success for Vec<super::Blob> {}
 
 impl Success for Outcome {
     fn result(&self) -> CallResult {

@@ -1,4 +1,4 @@
-//! A reconcile's whole record, as a file.
+//! The whole record of a reconcile or of a webhook's call, as a file.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use kubegraft_sandbox::RecordedEnv;
 use kubegraft_telemetry::PluginLog;
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, CallResult, JournalContents, Redactor, Step};
+use super::{Blob, CallResult, JournalContents, RecordedReview, Redactor, Step};
 
 pub const MAX_TRACE: ByteSize = ByteSize(256 << 20);
 const FORMAT: &str = "kubegraft-trace";
@@ -29,6 +29,9 @@ pub struct Trace {
     #[serde(default)]
     written_by: String,
     pub subject: Subject,
+    /// It is None for a reconcile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<RecordedReview>,
     pub began: String,
     /// Whether secrets have been replaced by placeholders.
     pub is_redacted: bool,
@@ -65,6 +68,7 @@ impl Trace {
             version: VERSION,
             written_by: RELEASE.to_owned(),
             subject,
+            review: None,
             began: env.began.to_string(),
             is_redacted: false,
             seed: Some(hex::encode(env.seed)),
@@ -76,12 +80,21 @@ impl Trace {
 
     pub fn redacted(mut self, log: Arc<PluginLog>) -> Self {
         let config = self.subject.config.clone();
-        let mut redactor = Redactor::of(Some(log), &[&config], &self.steps);
+        let mut redactor = Redactor::of(Some(log), &self.documents(), &self.steps);
+        if let Some(RecordedReview { asked, returned }) = &mut self.review {
+            asked.documents_mut().iter_mut().chain(returned).for_each(|document| redactor.blob(document));
+        }
         redactor.blob(&mut self.subject.config);
         self.steps.iter_mut().for_each(|step| redactor.step(step));
         redactor.result(&mut self.result);
         self.seed.take_if(|_| redactor.saw_generated_secret);
         Self { is_redacted: redactor.has_hidden_any() || self.subject.config != config, ..self }
+    }
+
+    /// The config, and whatever else the call was given or returned.
+    pub fn documents(&self) -> Vec<&Blob> {
+        let reviewed = self.review.iter().flat_map(|review| review.asked.documents().iter().chain(&review.returned));
+        [&self.subject.config].into_iter().chain(reviewed).collect()
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -15,12 +15,14 @@ mod selection;
 mod state;
 mod swap;
 mod tenant;
+mod webhooks;
 mod work;
 
-pub use diagnose::{Comparison, Explanation, Preview, Question, replay};
+pub use diagnose::{Comparison, Explanation, Preview, Question, WebhookPreview, replay};
 pub use history::{DEFAULT_HISTORY, Entry, Records, TraceFolder, TracePolicy};
 pub use host::{Host, check_plugin_name};
 pub use revision::{ActivationError, ActivationRetries, Cause, DryRunSummary, Revision};
 pub use rollout::{Analysis, HeldDelete, Next, Progress, RestoreReport, Rollout, RolloutJournal, RolloutPlan, Share};
 pub use state::PluginState;
 pub use swap::{CallsPaused, Candidate, Plugin};
+pub use webhooks::{AdmissionRequest, Canary, Regression, Routing, Verdict, WebhookRevision, Webhooks};

@@ -1,7 +1,7 @@
 //! Where a plugin's workers find the revision to call.
 
 use std::sync::{
-    Arc,
+    Arc, Weak,
     atomic::{AtomicU64, Ordering},
 };
 
@@ -17,8 +17,12 @@ use super::{
     revision::{ActiveRevision, DeclaredWatch, DryRunSummary},
     rollout::{Analysis, Rollout},
     selection::Selections,
+    webhooks::Webhooks,
 };
-use crate::journal::{Redactor, Step};
+use crate::{
+    call::RevisionContext,
+    journal::{Blob, Redactor, Step},
+};
 
 /// What a plugin's workers share. It outlives revisions.
 pub struct PluginState {
@@ -41,6 +45,7 @@ pub struct PluginState {
     pub(super) limiter: Arc<CallLimiter>,
     /// What each plugin of the host selects.
     pub(super) selections: Arc<Selections>,
+    pub(super) webhooks: Mutex<Weak<Webhooks>>,
 }
 
 impl PluginState {
@@ -59,6 +64,7 @@ impl PluginState {
             restoring: RwLock::default(),
             limiter: CallLimiter::new(host.sandbox().slots_per_plugin()),
             selections,
+            webhooks: Mutex::default(),
         }
     }
 
@@ -96,7 +102,13 @@ impl PluginState {
 
     /// A redactor that knows the secrets of the revision and of one of its calls.
     pub(super) fn redactor(&self, revision: &ActiveRevision, steps: &[Step]) -> Redactor {
-        Redactor::of(Some(self.log.clone()), &[&revision.context.settings.config], steps)
+        self.redactor_of(&revision.context, &[], steps)
+    }
+
+    /// The same for a call that was given these documents.
+    pub(super) fn redactor_of(&self, context: &RevisionContext, documents: &[Blob], steps: &[Step]) -> Redactor {
+        let known = Vec::from_iter([&context.settings.config].into_iter().chain(documents));
+        Redactor::of(Some(self.log.clone()), &known, steps)
     }
 
     /// Whether a primary watch of that kind holds the object. It is None if no revision that runs has such a watch.
@@ -109,10 +121,10 @@ impl PluginState {
     /// What is going wrong for the revisions that run, as a condition's reason and message. The reason is that of the
     /// worst problem.
     pub fn degradation(&self) -> Option<(&'static str, String)> {
-        self.revisions().iter().find_map(|revision| {
-            let problems = revision.health.summary().into_iter().chain(revision.shortfalls());
-            problems.reduce(|(reason, first), (_, next)| (reason, format!("{first}. Also, {next}")))
-        })
+        let join = |(reason, first), (_, next)| (reason, format!("{first}. Also, {next}"));
+        let of_revision = |it: &Arc<ActiveRevision>| it.health.summary().into_iter().chain(it.shortfalls()).reduce(join);
+        let of_webhooks = self.webhooks.lock().upgrade().and_then(|webhooks| webhooks.degradation());
+        of_webhooks.into_iter().chain(self.revisions().iter().find_map(of_revision)).reduce(join)
     }
 
     /// It is None unless the plugin runs in `DryRun` mode.

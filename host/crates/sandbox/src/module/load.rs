@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use kubegraft_api::{interface::Info, model::digest_of};
 use kubegraft_common::file;
+use tokio::sync::Semaphore;
 use wasmtime::component::Component;
 
 use super::{Code, Loaded, Module, validate};
@@ -49,6 +50,8 @@ impl Engine {
     }
 
     async fn compile(&self, bytes: &Bytes, digest: &str) -> Result<Component> {
+        let turn = self.0.turn_to_compile(digest);
+        let _turn = turn.acquire().await?;
         let _permit = self.0.compilations.acquire().await?;
         // Another task may have compiled the same module while this one waited.
         if let Some(component) = self.cached(digest).await? {
@@ -79,6 +82,14 @@ impl Engine {
 }
 
 impl Shared {
+    fn turn_to_compile(&self, digest: &str) -> Arc<Semaphore> {
+        let mut compiling = self.compiling.lock();
+        compiling.retain(|_, turn| turn.strong_count() > 0);
+        let turn = compiling.get(digest).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(1)));
+        compiling.insert(digest.to_owned(), Arc::downgrade(&turn));
+        turn
+    }
+
     /// Returns once plugins are seen to be called steadily.
     async fn until_busy(&self) {
         loop {

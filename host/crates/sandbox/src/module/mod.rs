@@ -27,7 +27,7 @@ use self::{
 };
 use crate::{
     CallHost, Engine, Fault, MAX_ERROR_BYTES, Returned,
-    bindings::{lifecycle, listener::handler, reconciler, router, types},
+    bindings::{lifecycle, listener::handler, reconciler, router, types, webhooks},
     budget::{CALL_OVERHEAD, within_time},
     engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
     guest::StoreData,
@@ -58,6 +58,7 @@ struct Code {
     reconciler: reconciler::GuestIndices,
     lifecycle: Option<lifecycle::GuestIndices>,
     router: Option<router::GuestIndices>,
+    webhooks: Option<webhooks::GuestIndices>,
     handler: Option<handler::GuestIndices>,
 }
 
@@ -81,6 +82,7 @@ impl Code {
             reconciler: reconciler::GuestIndices::new(&linked).map_err(mismatch)?,
             lifecycle: optional(exports(CONTROLLER, "lifecycle")?, || lifecycle::GuestIndices::new(&linked))?,
             router: optional(exports(CONTROLLER, "router")?, || router::GuestIndices::new(&linked))?,
+            webhooks: optional(exports(CONTROLLER, "webhooks")?, || webhooks::GuestIndices::new(&linked))?,
             handler: optional(exports(LISTENER, "handler")?, || handler::GuestIndices::new(&linked))?,
             linked,
             sandbox,
@@ -93,6 +95,7 @@ impl Code {
             let mut load = || {
                 self.lifecycle.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
                 self.router.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
+                self.webhooks.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
                 self.handler.as_ref().map(|indices| indices.load(&mut *store, &instance)).transpose()?;
                 self.reconciler.load(&mut *store, &instance)
             };
@@ -106,6 +109,10 @@ impl Code {
 
     fn load_handler(&self, store: &mut Store<StoreData>, instance: &Instance) -> wasmtime::Result<handler::Guest> {
         self.handler.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no handler"))?.load(store, instance)
+    }
+
+    fn load_webhooks(&self, store: &mut Store<StoreData>, instance: &Instance) -> wasmtime::Result<webhooks::Guest> {
+        self.webhooks.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no webhooks"))?.load(store, instance)
     }
 
     async fn run_without_imports<T>(
@@ -126,7 +133,9 @@ impl Code {
         export: impl AsyncFnOnce(&mut Store<StoreData>, Instance) -> wasmtime::Result<T>,
     ) -> Result<T, Fault> {
         let sandbox = &self.sandbox.0;
-        let _slots = sandbox.slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
+        let is_webhook = call.as_ref().is_some_and(|call| call.is_webhook());
+        let slots = if is_webhook { &sandbox.webhook_slots } else { &sandbox.slots };
+        let _slots = slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
         // Memory comes after the slots, or the oldest claim could wait for a slot that a younger one holds.
         let claim = match &call {
             Some(call) => call.claim().clone(),
@@ -202,7 +211,12 @@ impl Module {
         });
         let json = described.await.context("its `describe` failed")?;
         let json = json.map_err(|problem| anyhow!(clip(&problem, MAX_ERROR_BYTES))).context("its config is invalid")?;
-        let manifest = Manifest::parse(&json).context("its manifest is invalid")?;
+        let mut manifest = Manifest::parse(&json).context("its manifest is invalid")?;
+        manifest.resolve_webhooks(self.info()).context("its manifest is invalid")?;
+        ensure!(
+            code.webhooks.is_some() || !manifest.has_webhooks(),
+            "its manifest declares webhooks, but it does not export that interface"
+        );
         ensure!(
             code.router.is_some() || manifest.routed_watches().next().is_none(),
             "its manifest maps a watch with `router`, but it does not export that interface"
@@ -231,7 +245,7 @@ impl Module {
         format!("version {} ({:.19})", self.version(), self.digest())
     }
 
-    /// Returns the same code with a pool of instances that `reconcile` and `route` reuse.
+    /// Returns the same code with a pool of instances that `reconcile`, `route` and webhooks reuse.
     pub fn reusing_instances(&self) -> Self {
         Self { loaded: self.loaded.clone(), idle: Some(Arc::default()) }
     }
@@ -295,6 +309,37 @@ impl Module {
             let guest = indices.load(&mut *store, &instance)?;
             let keys = guest.call_route(store, watch, cause, old.as_ref(), new.as_ref()).await?;
             Ok(keys.map(|keys| keys.into_iter().map(Key::from).collect()))
+        };
+        code.run(Some(call), limits, self.idle.as_deref(), export).await
+    }
+
+    /// Has a webhook decide on an AdmissionRequest.
+    pub async fn admit(
+        &self,
+        call: Arc<dyn CallHost>,
+        limits: &Limits,
+        webhook: &str,
+        request: &Vec<u8>,
+    ) -> Returned<Vec<u8>> {
+        let code = &self.loaded.code;
+        let export = async |store: &mut Store<StoreData>, instance: Instance| {
+            let admitted = code.load_webhooks(store, &instance)?.call_admit(store, webhook, request).await?;
+            Ok(admitted.map_err(types::Failure::Retry))
+        };
+        code.run(Some(call), limits, self.idle.as_deref(), export).await
+    }
+
+    pub async fn convert(
+        &self,
+        call: Arc<dyn CallHost>,
+        limits: &Limits,
+        objects: &[Vec<u8>],
+        api_version: &str,
+    ) -> Returned<Vec<Vec<u8>>> {
+        let code = &self.loaded.code;
+        let export = async |store: &mut Store<StoreData>, instance: Instance| {
+            let converted = code.load_webhooks(store, &instance)?.call_convert(store, objects, api_version).await?;
+            Ok(converted.map_err(types::Failure::Retry))
         };
         code.run(Some(call), limits, self.idle.as_deref(), export).await
     }

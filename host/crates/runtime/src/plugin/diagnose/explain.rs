@@ -32,7 +32,7 @@ pub struct Question {
     pub with_trace: bool,
 }
 
-/// What one controller has to do with the object.
+/// What one controller has to do with the object. For a webhook, the `reconciles` are its calls.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Explanation {
@@ -53,6 +53,14 @@ impl Host {
     pub fn explain(&self, question: &Question) -> BTreeMap<String, Vec<Explanation>> {
         self.ask(question, |state| Some(state.explain(question)))
     }
+
+    /// The same for the webhooks, of which each replica knows only its own calls.
+    #[doc(hidden)]
+    pub fn explain_webhooks(&self, question: &Question) -> BTreeMap<String, Vec<Explanation>> {
+        let kind = Kind::new(&question.api_version, &question.kind);
+        let key = Key::new(question.namespace.as_deref(), &question.name);
+        self.ask(question, |state| Some(state.webhooks.lock().upgrade()?.explain(&kind, &key, question.with_trace)))
+    }
 }
 
 impl PluginState {
@@ -69,7 +77,7 @@ impl PluginState {
                 explanation.reconciles =
                     self.records.history.of(&self.plugin, &(declared.name.as_str().into(), key.clone()));
                 let traced = explanation.reconciles.iter().filter(|entry| question.with_trace && entry.trace.is_some());
-                let traced = traced.max_by_key(|entry| entry.result.error().is_some());
+                let traced = traced.max_by_key(|entry| entry.result.gravity());
                 explanation.trace = traced.and_then(|entry| entry.trace.as_ref()).map(|it| BASE64_STANDARD.encode(it));
                 explanation.next = Some(next(routes[0].queue.workqueue.status(&key)));
             }

@@ -61,7 +61,7 @@ impl TraceFolder {
         if stem.len() > MAX_STEM_BYTES {
             stem = format!("{}_{:016x}", &stem[..MAX_STEM_BYTES], fingerprint(&stem));
         }
-        let outcome = if trace.result.error().is_some() { "failed" } else { "ok" };
+        let outcome = if trace.result.gravity() > 0 { "failed" } else { "ok" };
         let path = self.path.join(format!("{stem}.{outcome}.json"));
         file::replace(&path, &[&trace.to_json()], file::PRIVATE)
             .with_context(|| format!("cannot write {}", path.display()))?;

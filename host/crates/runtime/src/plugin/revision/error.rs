@@ -56,6 +56,11 @@ impl ActivationError {
         self.retry.is_none()
     }
 
+    /// How long to wait after this many earlier failures, if another attempt is worth it.
+    pub fn retry_delay(&self, failures: u32) -> Option<Duration> {
+        self.retry.map(|retry| retry.delay(failures))
+    }
+
     /// Whether a server may only be down, and nothing is known to be wrong with the revision.
     pub fn is_outage(&self) -> bool {
         !self.is_permanent() && matches!(self.cause, Cause::ClusterUnavailable | Cause::SourceUnavailable)
@@ -87,7 +92,7 @@ impl ActivationRetries {
 
     /// How long to wait after the error that was last reported, if another attempt is worth it.
     pub fn delay(&self, error: &ActivationError) -> Option<Duration> {
-        error.retry.map(|retry| retry.delay(self.repeats))
+        error.retry_delay(self.repeats)
     }
 
     /// Waits for that long, or until an outage has ended.

@@ -53,6 +53,13 @@ impl Revision {
         Ok(Self { module, config, namespace: namespace.to_owned(), manifest, grants })
     }
 
+    /// Fails if it declares a webhook that is not granted. A revision that has run before need not pass this, since a
+    /// webhook without its grant is only never called.
+    #[doc(hidden)]
+    pub fn check_webhook_grants(&self) -> Result<()> {
+        self.grants.check_webhooks(&self.manifest, self.module.info())
+    }
+
     /// Its code.
     pub fn module(&self) -> &Module {
         &self.module

@@ -106,6 +106,10 @@ impl WatchMonitor {
     }
 
     async fn changed(&mut self) {
+        // A plugin that has only webhooks has no watch.
+        if self.watches.is_empty() {
+            return std::future::pending().await;
+        }
         let _ = select_all(self.watches.iter_mut().map(|(_, sync_state)| Box::pin(sync_state.changed()))).await;
     }
 }

@@ -125,6 +125,9 @@ impl Analysis {
 
     /// Why the new revision gets no more keys, if it fails and is not to be rolled back.
     pub fn failure_reason(&self) -> Option<String> {
+        if let Some(failure) = &self.rollout.plan.read().webhook_failure {
+            return Some(failure.clone());
+        }
         let tolerance = self.rollout.plan.read().tolerated_failures;
         let failures = self.failures.lock();
         let titles = || match (self.candidate.module.title(), self.rollout.baseline().map(|old| old.module.title())) {
@@ -356,8 +359,9 @@ impl Analysis {
     }
 
     fn fail_if_regressed(&self, plan: &RolloutPlan) {
-        let has_regressed = plan.rolls_back && self.failures.lock().regressed(plan.tolerated_failures).is_some();
-        if has_regressed && self.failure_reason().is_some_and(|reason| self.rollback_reason.set(reason).is_ok()) {
+        let has_regressed =
+            plan.webhook_failure.is_some() || self.failures.lock().regressed(plan.tolerated_failures).is_some();
+        if plan.rolls_back && has_regressed && self.failure_reason().is_some_and(|reason| self.rollback_reason.set(reason).is_ok()) {
             self.rollout.failed.notify_one();
         }
     }

@@ -23,6 +23,8 @@ pub struct RolloutPlan {
     pub is_paused: bool,
     /// Whether it is to get all keys now, with or without successes.
     pub is_forced: bool,
+    /// How its webhooks do worse than the old revision's, on this replica or another.
+    pub webhook_failure: Option<String>,
 }
 
 impl Default for RolloutPlan {
@@ -36,6 +38,7 @@ impl Default for RolloutPlan {
             allowed_deletes: Vec::new(),
             is_paused: false,
             is_forced: false,
+            webhook_failure: None,
         }
     }
 }
@@ -73,6 +76,10 @@ impl Share {
 
     pub fn is_all(&self) -> bool {
         self.percent == 100
+    }
+
+    pub fn covers(&self, key: &Key) -> bool {
+        self.is_all() || self.rank(key).is_some()
     }
 
     /// Returns None for a key outside the share. The keys of an earlier step rank before those of a later one.

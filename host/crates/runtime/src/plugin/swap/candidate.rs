@@ -71,10 +71,7 @@ impl Candidate {
     /// One attempt to get ready. It returns at once if that has been done.
     pub async fn prepare(&mut self) -> Result<(), ActivationError> {
         loop {
-            if self.watches.is_empty() || !self.is_reviewed() {
-                // Only an account that has passed its review may keep a shared watch running.
-                self.watches = self.open().await.inspect_err(|_| self.watches.clear())?;
-            }
+            self.open_watches().await?;
             if let Some(refusal) = self.tenants.as_deref().and_then(|tenants| self.refusal_among(tenants)) {
                 return Err(ActivationError::retry_soon(Cause::MissingRights, refusal));
             }
@@ -86,6 +83,23 @@ impl Candidate {
             if self.is_reviewed() {
                 return Ok(());
             }
+        }
+    }
+
+    /// Reviews its rights and starts its watches, unless that has been done.
+    pub(in crate::plugin) async fn open_watches(&mut self) -> Result<(), ActivationError> {
+        if self.watches.is_empty() || !self.is_reviewed() {
+            // Only an account that has passed its review may keep a shared watch running.
+            self.watches = self.open().await.inspect_err(|_| self.watches.clear())?;
+        }
+        Ok(())
+    }
+
+    /// Checks that its requests are made as its account.
+    pub(in crate::plugin) async fn check_identity(&self) -> Result<(), ActivationError> {
+        match &self.reviewer {
+            Some(reviewer) => reviewer.check_identity().await,
+            None => Ok(()),
         }
     }
 
@@ -118,9 +132,7 @@ impl Candidate {
     }
 
     async fn open(&mut self) -> Result<Vec<Vec<DeclaredWatch>>, ActivationError> {
-        if let Some(reviewer) = &self.reviewer {
-            reviewer.check_identity().await?;
-        }
+        self.check_identity().await?;
         let mut plans = Vec::new();
         for controller in &self.revision.manifest.controllers {
             let mut plan = Vec::new();

@@ -18,7 +18,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::demotion::Demotion;
-pub(super) use self::{controller::Controller, requests::RequestHandler};
+pub(super) use self::{controller::Controller, record::Reconciled, requests::RequestHandler};
 
 /// Runs `work` in a task of its own for each item that the queue gives, until the handle is dropped. `work` returns
 /// the outage that its key waits for, if any, as [`finish`] does.

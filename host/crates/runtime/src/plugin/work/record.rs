@@ -9,11 +9,12 @@ use kubegraft_api::{
     interface::ByteSize,
     model::{Key, clip},
 };
-use kubegraft_sandbox::RecordedEnv;
+use kubegraft_sandbox::{Module, RecordedEnv};
 use tokio::task::spawn_blocking;
 
 use crate::{
-    journal::{CallResult, Change, Effects, HostResponse, Journal, JournalContents, Step, Subject, Trace},
+    call::RevisionContext,
+    journal::{CallResult, Change, Effects, HostResponse, Journal, JournalContents, RecordedReview, Step, Subject, Trace},
     plugin::{
         PluginState,
         history::{Entry, TracePolicy},
@@ -26,8 +27,8 @@ const MAX_KEPT_TRACE: ByteSize = ByteSize(512 << 10);
 const MAX_LINES: usize = 128;
 const MAX_LINE_BYTES: usize = 400;
 
-/// A reconcile that has ended.
-pub(super) struct Reconciled {
+/// A reconcile that has ended, or a call of a webhook.
+pub(in crate::plugin) struct Reconciled {
     pub controller: Arc<str>,
     pub key: Key,
     pub id: String,
@@ -37,20 +38,39 @@ pub(super) struct Reconciled {
     /// What a dry run would have changed.
     pub dry_run_changes: Vec<Change>,
     pub result: CallResult,
+    /// It is set for a webhook whose journal is whole.
+    pub review: Option<RecordedReview>,
 }
 
 impl PluginState {
     /// A journal that keeps as much as a reconcile's records need.
-    pub(super) fn journal(&self, revision: &ActiveRevision) -> Journal {
+    pub(in crate::plugin) fn journal(&self, context: &RevisionContext) -> Journal {
         let is_whole =
-            self.records.folder.is_some() || self.trace_policy.lock().is_some() || revision.context.grants.is_dry_run;
+            self.records.folder.is_some() || self.trace_policy.lock().is_some() || context.grants.is_dry_run;
         if is_whole { Journal::whole(RecordedEnv::real()) } else { Journal::default() }
+    }
+
+    pub(in crate::plugin) fn traces_successes(&self) -> bool {
+        let in_folder = self.records.folder.as_ref().map(|folder| folder.which);
+        [in_folder, *self.trace_policy.lock()].contains(&Some(TracePolicy::All))
     }
 
     /// Adds the reconcile to the history, and returns its result without secrets.
     pub(super) async fn record(&self, revision: &ActiveRevision, mut reconciled: Reconciled) -> CallResult {
         let (redacted, diff) = self.redact_result(revision, &mut reconciled);
-        let trace = self.trace(revision, &reconciled).await.unwrap_or_else(|error| {
+        self.add_to_history((&revision.module, &revision.context), reconciled, redacted.clone(), diff).await;
+        redacted
+    }
+
+    /// `redacted` is the result without secrets.
+    pub(in crate::plugin) async fn add_to_history(
+        &self,
+        (module, context): (&Module, &RevisionContext),
+        reconciled: Reconciled,
+        redacted: CallResult,
+        diff: String,
+    ) {
+        let trace = self.trace(module, context, &reconciled).await.unwrap_or_else(|error| {
             tracing::warn!(error = format!("{error:#}"), "cannot record this reconcile");
             None
         });
@@ -58,7 +78,7 @@ impl PluginState {
         // Only a refusal is quoted, and a webhook's may quote the object.
         let has_refusal =
             record.steps.iter().any(|step| matches!(&step.response, Some(HostResponse::Error(it)) if it.code == 403));
-        let mut redactor = has_refusal.then(|| self.redactor(revision, &record.steps));
+        let mut redactor = has_refusal.then(|| self.redactor_of(context, &[], &record.steps));
         let line = |step: &Step| match &mut redactor {
             Some(redactor) => clip(&redactor.redacted(&step.to_string()), MAX_LINE_BYTES),
             None => clip(&self.log.redact(&step.to_string()), MAX_LINE_BYTES),
@@ -69,17 +89,16 @@ impl PluginState {
             id,
             at: format!("{:.3}", Timestamp::now() - took),
             millis: took.as_millis() as u64,
-            digest: revision.module.digest().to_owned(),
-            version: revision.module.version(),
+            digest: module.digest().to_owned(),
+            version: module.version(),
             woken_by,
             steps: record.steps.iter().take(MAX_LINES).map(line).chain(omitted).collect(),
             warnings: record.warnings.iter().map(|warning| clip(&self.log.redact(warning), MAX_LINE_BYTES)).collect(),
-            result: redacted.clone(),
+            result: redacted,
             diff,
             trace,
         };
         self.records.history.add(&self.plugin, (controller, key), entry);
-        redacted
     }
 
     /// The result without secrets, and what a dry run would have changed.
@@ -103,11 +122,11 @@ impl PluginState {
     }
 
     /// Writes the file, if one is wanted. Returns the trace for the history, if one is wanted there.
-    async fn trace(&self, revision: &ActiveRevision, reconciled: &Reconciled) -> Result<Option<Arc<[u8]>>> {
-        let Reconciled { controller, key, record, result, .. } = reconciled;
+    async fn trace(&self, module: &Module, context: &RevisionContext, reconciled: &Reconciled) -> Result<Option<Arc<[u8]>>> {
+        let Reconciled { controller, key, record, result, review, .. } = reconciled;
         // A dry run's record has responses that no plugin is given, so it could not be replayed.
-        let is_replayable = record.env.is_some() && !revision.context.grants.is_dry_run;
-        let covers = |which| is_replayable && (which == TracePolicy::All || result.error().is_some());
+        let is_replayable = record.env.is_some() && !context.grants.is_dry_run;
+        let covers = |which| is_replayable && (which == TracePolicy::All || result.gravity() > 0);
         let is_filed = self.records.folder.as_ref().is_some_and(|folder| covers(folder.which));
         let is_kept = self.trace_policy.lock().is_some_and(covers);
         if !is_filed && !is_kept {
@@ -115,15 +134,16 @@ impl PluginState {
         }
         let subject = Subject {
             plugin: self.plugin.to_string(),
-            digest: revision.module.digest().to_owned(),
-            module_version: revision.module.version(),
+            digest: module.digest().to_owned(),
+            module_version: module.version(),
             controller: controller.to_string(),
             key: key.clone(),
-            namespace: revision.context.settings.namespace.clone(),
-            config: revision.context.settings.config.clone(),
-            limits: revision.context.manifest.limits,
+            namespace: context.settings.namespace.clone(),
+            config: context.settings.config.clone(),
+            limits: context.manifest.limits,
         };
-        let trace = Trace::new(subject, record, result.clone())?;
+        let mut trace = Trace::new(subject, record, result.clone())?;
+        trace.review = review.clone();
         let records = self.records.clone();
         let log = self.log.clone();
         let span = tracing::Span::current();
