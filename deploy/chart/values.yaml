@@ -105,6 +105,17 @@ metrics:
   # A Secret with tls.crt and tls.key for <fullname>-metrics.<namespace>.svc, and with the ca.crt that
   # the ServiceMonitor is to verify them by. Default: a self-signed certificate, which is not verified.
   certSecret: ""
+# The plugins' admission and conversion webhooks. By default the host makes and rotates its own certificate.
+webhooks:
+  # A Secret with tls.crt, tls.key and ca.crt for <fullname>-webhooks.<namespace>.svc, to use instead.
+  certSecret: ""
+  # A cert-manager issuer to get that Secret from, such as {kind: ClusterIssuer, name: internal}.
+  issuerRef: {}
+  # A Secret whose ca.crt has signed the API server's client certificate. With it, no other client can connect.
+  clientCaSecret: ""
+  # A ValidatingAdmissionPolicy that lets the host change only the CA bundle and the path of a webhook.
+  admissionPolicy: true
+
 # For the Prometheus Operator.
 serviceMonitor:
   enabled: false
@@ -144,6 +155,8 @@ tracing:
 networkPolicy:
   enabled: false
   metricsFrom: []
+  # The addresses that the API server calls webhooks from.
+  webhooksFrom: []
   # NetworkPolicy ports, for the listeners of plugins that this chart does not install. The ports in a bundled
   # plugin's grants.listen are added by themselves.
   listenerPorts: []

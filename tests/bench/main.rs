@@ -10,6 +10,7 @@ mod pki;
 mod process;
 mod report;
 mod tenants;
+mod webhooks;
 mod widgets;
 
 use anyhow::{Result, ensure};
@@ -56,6 +57,8 @@ enum Benchmark {
     Pki,
     /// 1,000 tenant namespaces
     Tenants,
+    /// Admission and conversion, beside controller-runtime's webhook server
+    Webhooks,
 }
 
 #[tokio::main]
@@ -90,6 +93,7 @@ async fn run(benchmarks: &[Benchmark], sizes: &Sizes, report: &mut Report) -> Re
             Benchmark::Neighbour => neighbour::run().await?,
             Benchmark::Pki => pki::run().await?,
             Benchmark::Tenants => tenants::run().await?,
+            Benchmark::Webhooks => webhooks::run(report).await?,
         }
     }
     Ok(())

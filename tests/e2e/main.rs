@@ -27,4 +27,5 @@ mod sdk_kit;
 mod sdk_units;
 mod serve;
 mod virtualcluster;
+mod webhooks;
 mod widget;

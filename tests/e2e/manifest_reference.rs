@@ -26,6 +26,9 @@ fn each_section_has_every_field_and_value_of_its_schema() {
             "Listen" | "PortRange" => "Capabilities",
             "MetricKind" => "Metric",
             "Verb" => "Rule",
+            "FailurePolicy" | "MatchCondition" | "Operation" | "ReinvocationPolicy" | "WebhookKind" | "WebhookRule" => {
+                "Webhook"
+            }
             other => other,
         };
         let section = page.split("\n## ").find(|section| section.lines().next() == Some(heading)).unwrap_or_default();

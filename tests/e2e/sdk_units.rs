@@ -12,7 +12,7 @@ fn run(command: &mut Command) {
 fn go() {
     let files = workspace::files();
     let modules = files.iter().filter_map(|file| file.strip_suffix("/go.mod"));
-    let has_tests = |module: &&str| module.starts_with("plugins/") || *module == "tests/conformance/go";
+    let has_tests = |module: &&str| module.starts_with("plugins/") || module.starts_with("tests/conformance/");
     let modules: Vec<_> = modules.filter(has_tests).collect();
     assert!(modules.contains(&"plugins/sdk/go"), "{modules:?}");
     for module in modules {

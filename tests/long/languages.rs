@@ -4,7 +4,8 @@ use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 use kubegraft_devtools::{self as devtools, Tool};
 use kubegraft_tests::{
-    Host, Language, Module, Scaffold, Value, conformance, eventually, eventually_within, json, succeed,
+    Host, Language, Module, Scaffold, Value, component, conformance, eventually, eventually_within, json, project,
+    succeed, webhooks::run_gadgets,
 };
 
 /// A build shares the machine with the other languages'.
@@ -32,6 +33,11 @@ macro_rules! each_language {
             }
 
             #[tokio::test]
+            async fn the_sdk_serves_webhooks() {
+                serve_gadgets(stringify!($module)).await;
+            }
+
+            #[tokio::test]
             async fn the_sdk_walks_a_list_larger_than_its_memory() {
                 conformance::walk(&$language.conformance_guest()).await;
             }
@@ -40,6 +46,15 @@ macro_rules! each_language {
 }
 
 each_language!(rust: Language::RUST, go: Language::GO, python: Language::PYTHON, js: Language::JS);
+
+async fn serve_gadgets(language: &str) {
+    if language == "rust" {
+        return run_gadgets(&component("gadget"), json!({})).await;
+    }
+    for reuse in [false, true] {
+        run_gadgets(&project(&format!("tests/conformance/gadget/{language}")), json!({"reuse": reuse})).await;
+    }
+}
 
 /// Here rather than in lint, because it compiles the SDK's dependencies once more.
 #[test]

@@ -9,16 +9,25 @@ use std::{
     sync::LazyLock,
 };
 
+use kubegraft_devtools::Tool;
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::{OrFail, parse_yaml, workspace};
+use crate::{Cluster, OrFail, parse_yaml, workspace};
 
 /// The `kubegraft` command, as Cargo built it for this test run or for the demo, with the tests' compile cache.
 pub fn kubegraft() -> Command {
     let path = std::env::var_os("CARGO_BIN_EXE_kubegraft-under-test");
     let mut command = Command::new(path.unwrap_or_else(|| workspace::target_dir().join("debug/kubegraft").into()));
     command.env("KUBEGRAFT_CACHE_DIR", compile_cache());
+    command
+}
+
+/// kubectl, as a cluster's administrator.
+pub async fn kubectl(cluster: &Cluster) -> Command {
+    let mut command = Command::new(Tool::Kubectl.locate().await.or_fail("find kubectl"));
+    command.arg("--kubeconfig").arg(cluster.kubeconfig());
+    command.arg("--cache-dir").arg(cluster.kubeconfig().with_file_name("kubectl-cache"));
     command
 }
 

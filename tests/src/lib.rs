@@ -40,11 +40,12 @@ mod scaffold;
 pub mod scrape;
 mod site;
 mod wait;
+pub mod webhooks;
 
 pub use charts::{ChartRepo, helm, try_helm};
 pub use cluster::{Cluster, Exclusive, Kind, client_for, key_of};
 pub use collector::Collector;
-pub use command::{Ran, kubegraft, manifests, output_for, output_of, run, succeed, temp_file};
+pub use command::{Ran, kubectl, kubegraft, manifests, output_for, output_of, run, succeed, temp_file};
 pub use documents::{decoded, includes, merged, parse_yaml, read_yaml, read_yaml_dir};
 pub use fleet::{Fleet, WIDGET};
 pub use host::{Endpoint, Host, HostBuilder, Memory, Metrics, Module};

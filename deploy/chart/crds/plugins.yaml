@@ -226,6 +226,31 @@ spec:
                         rule: "!has(self.port) || has(self.cidr)"
                     maxItems: 256
                     type: array
+                  webhooks:
+                    description: What the plugin's webhooks may be shown. The API server calls them only as its own configuration says.
+                    properties:
+                      convert:
+                        description: The names of the CRDs whose objects it may convert.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                      mutate:
+                        description: The resources that its mutating webhooks may intercept, such as deployments.apps or pods/eviction. * is all.
+                        items:
+                          maxLength: 381
+                          type: string
+                        maxItems: 256
+                        type: array
+                      validate:
+                        description: The same for its validating webhooks.
+                        items:
+                          maxLength: 381
+                          type: string
+                        maxItems: 256
+                        type: array
+                    type: object
                 type: object
               limits:
                 description: Replaces the limits that the manifest asks for. A limit that it raises above the default must be set here.
@@ -859,6 +884,12 @@ spec:
                 additionalProperties:
                   type: string
                 description: Each replica that has answered a tenant, and why it refused, if it did.
+                type: object
+              webhooks:
+                additionalProperties:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The calls of each Plugin's webhooks, by the replica that has had them.
                 type: object
             type: object
         required:

@@ -84,3 +84,10 @@ true
 {{- range $env }}{{ $all = append $all (get $extra .name | default .) }}{{ end -}}
 {{- with concat $all (.Values.extraEnv | default list) | uniq }}{{ toYaml . }}{{ end -}}
 {{- end }}
+
+{{/* The Secret with the webhooks' certificate. It is empty if the host makes its own. */}}
+{{- define "kubegraft.webhookCertSecret" -}}
+{{- with .Values.webhooks -}}
+{{- .certSecret | default (empty .issuerRef | ternary "" (print (include "kubegraft.fullname" $) "-webhooks-tls")) -}}
+{{- end -}}
+{{- end }}

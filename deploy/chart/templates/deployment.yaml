@@ -1,6 +1,8 @@
 {{- $name := include "kubegraft.fullname" . -}}
 {{- $selector := include "kubegraft.selectorLabels" . -}}
 {{- $certSecret := (.Values.metrics).certSecret -}}
+{{- $webhookCert := include "kubegraft.webhookCertSecret" . -}}
+{{- $webhookClients := (.Values.webhooks).clientCaSecret -}}
 {{- /* `helm upgrade --reuse-values` from an earlier chart leaves it unset. */ -}}
 {{- $readyTimeout := .Values.readyTimeout | default "15m" -}}
 {{- $readySeconds := mul (regexFind "^[0-9]+" $readyTimeout | atoi) (get (dict "s" 1 "m" 60 "h" 3600) (trunc -1 $readyTimeout)) -}}
@@ -63,6 +65,14 @@ spec:
             - --metrics-cert-path=/etc/kubegraft/metrics
             {{- end }}
             - --health-probe-bind-address=:8081
+            - --webhook-bind-address=:9443
+            - --webhook-service={{ $name }}-webhooks
+            {{- if $webhookCert }}
+            - --webhook-cert-path=/etc/kubegraft/webhooks
+            {{- end }}
+            {{- if $webhookClients }}
+            - --webhook-client-ca=/etc/kubegraft/webhook-clients/ca.crt
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --log-level={{ .Values.logLevel }}
             - --ready-timeout={{ $readyTimeout }}
@@ -87,6 +97,7 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: probes, containerPort: 8081}
+            - {name: webhooks, containerPort: 9443}
           startupProbe:
             httpGet: {path: /healthz, port: probes}
             periodSeconds: 2
@@ -115,6 +126,12 @@ spec:
             {{- if $certSecret }}
             - {name: metrics-cert, mountPath: /etc/kubegraft/metrics, readOnly: true}
             {{- end }}
+            {{- if $webhookCert }}
+            - {name: webhook-cert, mountPath: /etc/kubegraft/webhooks, readOnly: true}
+            {{- end }}
+            {{- if $webhookClients }}
+            - {name: webhook-clients, mountPath: /etc/kubegraft/webhook-clients, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -127,6 +144,12 @@ spec:
         {{- end }}
         {{- with $certSecret }}
         - {name: metrics-cert, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $webhookCert }}
+        - {name: webhook-cert, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $webhookClients }}
+        - {name: webhook-clients, secret: {secretName: {{ quote . }}}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -27,6 +27,11 @@ spec:
       {{- end }}
     # No peer can name the kubelets.
     - ports: [{protocol: TCP, port: probes}]
+    - ports: [{protocol: TCP, port: webhooks}]
+      {{- with $values.webhooksFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     {{- /* A rule without ports would open them all. */}}
     {{- if $listenerPorts }}
     - ports:

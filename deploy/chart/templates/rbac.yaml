@@ -29,6 +29,7 @@ rules:
     resources: [configmaps]
     verbs: [create, delete]
   # A rollout's journal, from which any leader can restore objects. It may hold the contents of Secrets.
+  # The CA of the webhooks is in a Secret too.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, patch, delete]

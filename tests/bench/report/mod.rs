@@ -22,6 +22,7 @@ pub struct Measure {
 pub enum Unit {
     Seconds,
     Milliseconds,
+    Microseconds,
     Mebibytes,
     Count,
     Factor,
@@ -143,6 +144,7 @@ impl Unit {
         match self {
             Self::Seconds | Self::Factor => format!("{value:.2}"),
             Self::Milliseconds => format!("{:.1}", value * 1e3),
+            Self::Microseconds => format!("{:.0}", value * 1e6),
             Self::Mebibytes => format!("{:.0}", value / f64::from(1 << 20)),
             Self::Count => format!("{value:.0}"),
         }
@@ -152,6 +154,7 @@ impl Unit {
         let suffix = match self {
             Self::Seconds => " s",
             Self::Milliseconds => " ms",
+            Self::Microseconds => " µs",
             Self::Mebibytes => " MiB",
             Self::Count => "",
             Self::Factor => "x",

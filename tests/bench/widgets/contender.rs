@@ -10,14 +10,17 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(1800);
 /// A scrape costs the process that is being measured.
 const BETWEEN_SCRAPES: Duration = Duration::from_millis(100);
 
-static GO_BASELINE: LazyLock<PathBuf> = LazyLock::new(|| {
+static GO_BASELINE: LazyLock<PathBuf> = LazyLock::new(|| build_go_baseline("widget", "."));
+
+/// Builds a package of `tests/baselines/controller-runtime`.
+pub fn build_go_baseline(name: &str, package: &str) -> PathBuf {
     eprintln!("  building the controller-runtime baseline, which takes minutes the first time");
-    let program = workspace::target_dir().join("bench/widget-controller-runtime");
+    let program = workspace::target_dir().join(format!("bench/{name}-controller-runtime"));
     let mut go = Command::new("go");
-    go.args(["build", "-buildvcs=false", "-ldflags=-s", "-o"]).arg(&program).env("CGO_ENABLED", "0");
+    go.args(["build", "-buildvcs=false", "-ldflags=-s", "-o"]).arg(&program).arg(package).env("CGO_ENABLED", "0");
     succeed(go.current_dir(workspace::root().join("tests/baselines/controller-runtime")));
     program
-});
+}
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Contender {

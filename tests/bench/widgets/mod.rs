@@ -10,7 +10,7 @@ pub mod settled;
 use std::time::Duration;
 
 pub use arena::{Arena, COLLECTION, create_widgets};
-pub use contender::{Contender, reconciles, wait_reconciles};
+pub use contender::{Contender, build_go_baseline, reconciles, wait_reconciles};
 
 use crate::report::{Measure, Target, Unit};
 

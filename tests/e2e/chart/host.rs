@@ -69,7 +69,8 @@ async fn two_releases_share_no_object_and_no_pod() {
     let names: BTreeSet<_> = a.iter().chain(&b).map(|object| (object["kind"].to_string(), key_of(object))).collect();
     assert_eq!(names.len(), a.len() + b.len());
     // What is cluster-scoped must also differ from that of a release in another namespace.
-    let is_scoped = |key: &str| key.starts_with("shared/") || key.starts_with("kubegraft:shared:");
+    let is_scoped =
+        |key: &str| ["shared/", "kubegraft:shared:", "kubegraft.shared."].iter().any(|it| key.starts_with(it));
     assert!(names.iter().all(|(_, key)| is_scoped(key)), "{names:?}");
 
     let pod_labels = |objects| &only(objects, "Deployment")["spec"]["template"]["metadata"]["labels"];
@@ -79,8 +80,9 @@ async fn two_releases_share_no_object_and_no_pod() {
         ("NetworkPolicy", "/spec/podSelector/matchLabels"),
         ("Service", "/spec/selector"),
     ] {
-        let selector = only(&a, kind).pointer(pointer).unwrap();
-        assert!(includes(pod_labels(&a), selector) && !includes(pod_labels(&b), selector), "{kind}");
+        let selectors = Vec::from_iter(a.iter().filter(|it| it["kind"] == kind).map(|it| it.pointer(pointer).unwrap()));
+        let is_own = |selector: &&Value| includes(pod_labels(&a), selector) && !includes(pod_labels(&b), selector);
+        assert!(!selectors.is_empty() && selectors.iter().all(is_own), "{kind}");
     }
 }
 

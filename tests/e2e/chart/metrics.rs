@@ -110,7 +110,9 @@ async fn the_host_gains_only_the_two_reviews_and_loses_them_with_the_check() {
     assert_eq!(role["rules"], expected);
 
     let open = Release::new(json!({"metrics": {"secure": false}})).await;
-    assert!(open.objects.iter().all(|object| object["metadata"]["namespace"].is_string()));
+    assert!(
+        open.objects.iter().all(|object| object["kind"] != "ClusterRole" && object["kind"] != "ClusterRoleBinding")
+    );
     assert_eq!(*open.endpoint(), json!({"port": "metrics", "interval": "30s"}));
     let host = open.site.host().args(open.flags()).start().await;
     assert_eq!(open.scraper(&host).await.status().await, 200);

@@ -28,7 +28,10 @@ async fn by_default_it_opens_only_the_hosts_own_ports() {
     let simulator = json!({"enabled": true, "config": {"host": "127.0.0.1"}});
     let spec = stored(json!({"networkPolicy": {"enabled": true}, "plugins": {"inmemory-cluster": simulator}})).await;
     assert_eq!(spec["policyTypes"], json!(["Ingress", "Egress"]));
-    assert_eq!(spec["ingress"], json!([{"ports": [tcp("metrics")]}, {"ports": [tcp("probes")]}]));
+    assert_eq!(
+        spec["ingress"],
+        json!([{"ports": [tcp("metrics")]}, {"ports": [tcp("probes")]}, {"ports": [tcp("webhooks")]}])
+    );
     let dns = json!({"ports": [{"protocol": "UDP", "port": 53}, tcp(53)]});
     assert_eq!(spec["egress"], json!([dns, {"ports": [tcp(443), tcp(6443)]}]));
 }
@@ -41,6 +44,7 @@ async fn values_name_the_peers_and_listeners_get_their_ports() {
     let policy = json!({
         "enabled": true,
         "metricsFrom": peers("prometheus"),
+        "webhooksFrom": api_server,
         "listenerPorts": [tcp(8443)],
         "listenersFrom": peers("client"),
         "dnsTo": peers("dns"),
@@ -59,6 +63,7 @@ async fn values_name_the_peers_and_listeners_get_their_ports() {
     let ingress = json!([
         {"ports": [tcp("metrics")], "from": peers("prometheus")},
         {"ports": [tcp("probes")]},
+        {"ports": [tcp("webhooks")], "from": api_server},
         {"ports": [tcp(8443), {"protocol": "TCP", "port": 21000, "endPort": 24000}], "from": peers("client")},
         extra,
     ]);

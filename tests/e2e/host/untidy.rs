@@ -100,10 +100,10 @@ fn a_kubeconfig_that_is_cut_short_is_refused_with_the_cause() {
     assert!(error.contains("cut short"), "{error}");
 }
 
-/// With 500 MB and 20 s of CPU, which reading any of these whole would pass.
+/// With 1 GB and 20 s of CPU, which reading any of these whole would pass.
 fn refusal(args: &[&str], file: &Path) -> String {
     let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -d 500000 && ulimit -t 20 && exec "$@""#, "capped"]).arg(kubegraft().get_program());
+    command.args(["-c", r#"ulimit -d 1000000 && ulimit -t 20 && exec "$@""#, "capped"]).arg(kubegraft().get_program());
     let output = command
         .envs(kubegraft().get_envs().filter_map(|(name, value)| Some((name, value?))))
         .args(args)

@@ -11,26 +11,33 @@ const WRITTEN_BY_THE_HOST: [&str; 3] = ["connection.json", "release.json", "reso
 
 /// The path of the first keyword by which `new` takes something from what `old` promised.
 fn loss(old: &Value, new: &Value, is_output: bool) -> Option<String> {
+    loss_of_key(old, new, is_output, false)
+}
+
+fn loss_of_key(old: &Value, new: &Value, is_output: bool, was_required: bool) -> Option<String> {
     let (Some(old_keywords), Some(new_keywords)) = (old.as_object(), new.as_object()) else {
         return (old != new).then(String::new);
     };
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let covers = |more: &Value, fewer: &Value| items(fewer).iter().all(|item| items(more).contains(item));
     let unless = |is_kept: bool| (!is_kept).then(String::new);
+    let required = items(&old["required"]);
     old_keywords.keys().chain(new_keywords.keys()).find_map(|keyword| {
         let (old, new) = (&old[keyword], &new[keyword]);
         let below = match keyword.as_str() {
             // A rule in CEL can't be compared. The stored Plugins must pass the current ones.
             "description" | "title" | "x-kubernetes-validations" => None,
-            "properties" | "$defs" | "definitions" => (old.as_object().into_iter().flatten())
-                .find_map(|(name, old)| Some(format!(".{name}{}", loss(old, &new[name], is_output)?))),
+            "properties" | "$defs" | "definitions" => old.as_object().into_iter().flatten().find_map(|(name, old)| {
+                Some(format!(".{name}{}", loss_of_key(old, &new[name], is_output, required.contains(&json!(name)))?))
+            }),
             "items" | "additionalProperties" => loss(old, new, is_output),
             "enum" | "oneOf" | "anyOf" => {
                 let is_offered = |old: &Value| items(new).iter().any(|new| loss(old, new, is_output).is_none());
                 unless(old.is_array() && items(old).iter().all(is_offered))
             }
             "required" => unless(if is_output { covers(new, old) } else { covers(old, new) }),
-            "default" => unless(includes(new, old)),
+            // A key that was required has had no default to lose.
+            "default" => unless(was_required || includes(new, old)),
             bound if bound.starts_with("max") => {
                 unless(new.is_null() || old.is_number() && new.as_f64() >= old.as_f64())
             }

@@ -24,6 +24,7 @@ async fn the_chart_installs_upgrades_and_fails_over() -> Result<()> {
     machine::prepare().await?;
     let files = ProcessGroup::new("node")?;
     fs::copy(component("widget"), files.dir().join("widget.wasm"))?;
+    fs::copy(component("gadget"), files.dir().join("gadget.wasm"))?;
     fs::copy(component_with("widget", "shout"), files.dir().join("shout.wasm"))?;
     // What the Dockerfile's first stage runs, but for the release build.
     let mut rootfs = devtools::cargo();

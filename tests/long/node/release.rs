@@ -45,12 +45,12 @@ impl Release<'_> {
         run(Tool::Kubectl.locate().await.unwrap(), args).await.unwrap()
     }
 
-    /// `kubegraft manifests MODULE | kubectl apply --server-side -f -`, as the plugin `widget`.
-    pub async fn apply_widget(&self, module: &str) {
+    /// `kubegraft manifests MODULE | kubectl apply --server-side -f -`.
+    pub async fn apply(&self, module: &str) {
         let module = self.files.join(module);
-        let args = ["manifests", module.to_str().unwrap(), "--name=widget", "--cache-dir=/var/tmp/manifests"];
+        let args = ["manifests", module.to_str().unwrap(), "--cache-dir=/var/tmp/manifests"];
         let yaml = run(self.files.join("build/rootfs/usr/local/bin/kubegraft"), args).await.unwrap();
-        self.kubectl(&["apply", "--server-side", "-f", &self.write("widget.yaml", &yaml)]).await;
+        self.kubectl(&["apply", "--server-side", "-f", &self.write("plugin.yaml", &yaml)]).await;
     }
 
     pub async fn suspend_widget(&self, suspend: bool) {

@@ -1,10 +1,17 @@
 //! A release's life, from `helm install` to `helm uninstall`.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use http::Method;
-use kubegraft_tests::{ChartRepo, Cluster, Kind, Value, WIDGET, eventually, json, read_yaml, samples, workspace};
+use kubegraft_tests::{
+    ChartRepo, Cluster, Kind, Value, WIDGET, eventually, json, read_yaml, samples,
+    webhooks::{GADGET_V1, check_gadgets},
+    workspace,
+};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{
@@ -43,9 +50,14 @@ pub async fn play(inside: &Inside) {
     done("a plugin was added and upgraded, and no pod restarted");
     work_survives_a_killed_leader(&release, &node).await;
     done("the leader was killed, and every object converged");
+    webhooks_need_no_further_step(&release).await;
+    done("the API server calls a plugin's webhooks");
     values["logLevel"] = json!("debug");
-    a_rollout_hands_over(&release, &values).await;
-    done("new pods took over");
+    let created = while_gadgets_are_created(release.cluster, a_rollout_hands_over(&release, &values)).await;
+    done(&format!("new pods took over, and none of {created} Gadgets met a failed webhook"));
+    release.kubectl(&["delete", "--namespace", NAMESPACE, "plugin", "gadget", "--timeout=90s"]).await;
+    release.kubectl(&["delete", "gadgets", "--all", "--all-namespaces", "--wait=false"]).await;
+    done("the plugin was removed, and its objects could still be deleted");
     the_other_bundled_plugins_start_in_place(&release, values).await;
     done("all four bundled plugins run, and no pod restarted");
     uninstalling_keeps_the_users_objects(&release).await;
@@ -78,12 +90,12 @@ async fn a_bundled_plugin_runs_helm(release: &Release<'_>) {
 
 async fn a_plugin_is_added_and_upgraded_in_place(release: &Release<'_>) {
     let replicas = release.replicas().await;
-    release.apply_widget("widget.wasm").await;
+    release.apply("widget.wasm").await;
     let first = release.plugin("widget", |plugin| is_true(plugin, "Ready")).await;
     create_widget(release.cluster, "default/early").await;
     release.cluster.wait_for(Kind::CONFIG_MAP, "default/early", |map| map["data"]["word"] == "quiet").await;
 
-    release.apply_widget("shout.wasm").await;
+    release.apply("shout.wasm").await;
     let digest = |plugin: &Value| plugin["status"]["active"]["digest"].clone();
     release.plugin("widget", |plugin| is_true(plugin, "UpToDate") && digest(plugin) != digest(&first)).await;
     release.cluster.wait_for(Kind::CONFIG_MAP, "default/early", is_shouted).await;
@@ -130,6 +142,32 @@ async fn work_survives_a_killed_leader(release: &Release<'_>, node: &Node) {
         if is_expected { Ok(()) } else { Err(format!("{now:?}")) }
     })
     .await;
+}
+
+async fn webhooks_need_no_further_step(release: &Release<'_>) {
+    release.apply("gadget.wasm").await;
+    release.plugin("gadget", |plugin| is_true(plugin, "Ready")).await;
+    check_gadgets(release.cluster).await;
+}
+
+/// Returns how many were created and read through conversion. The harness panics at any request that fails.
+async fn while_gadgets_are_created(cluster: &Cluster, change: impl Future<Output = ()>) -> usize {
+    let mut created = 0;
+    let create = async {
+        let mut pace = tokio::time::interval(Duration::from_millis(100));
+        loop {
+            pace.tick().await;
+            let key = format!("default/g{created}");
+            cluster.create(GADGET_V1.object(&key, json!({"spec": {"endpoint": "a"}}))).await;
+            assert_eq!(cluster.get(GADGET_V1, &key).await["spec"]["endpoint"], "a:8080");
+            created += 1;
+        }
+    };
+    tokio::select! {
+        () = change => {}
+        () = create => {}
+    }
+    created
 }
 
 async fn a_rollout_hands_over(release: &Release<'_>, values: &Value) {

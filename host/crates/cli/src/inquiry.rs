@@ -82,8 +82,7 @@ impl InquiryFlags {
         if let Some(name) = &self.plugin {
             plugins = vec![status::take(&mut plugins, name, namespace)?];
         }
-        let hosted: Vec<_> =
-            plugins.iter().filter(|it| !it.status.host.is_empty()).collect();
+        let hosted: Vec<_> = plugins.iter().filter(|it| !it.status.host.is_empty()).collect();
         let by_plugin = inquiries::ask(client, namespace, spec, &hosted, self.timeout.0).await?;
         if by_plugin.is_empty() && !hosted.is_empty() {
             bail!("no leader answered within {}; check that a host runs in {namespace}, and its log", self.timeout);

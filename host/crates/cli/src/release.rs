@@ -30,6 +30,9 @@ pub(super) struct Release {
     /// Only list the objects that carry them
     #[arg(long)]
     dry_run: bool,
+    /// Leave its CRDs calling a conversion webhook, which fails until the plugin is installed again
+    #[arg(long)]
+    keep_conversions: bool,
     /// Release only the objects with these labels
     #[arg(long, short = 'l', value_name = "LABELS")]
     selector: Option<LabelSelector>,
@@ -58,7 +61,8 @@ impl Release {
         let target = self.target(&home).await?;
         // Where a finalizer is shared, the selector says which objects are this plugin's. Otherwise it chooses only some.
         let is_partial = target.shared.is_empty() && self.selector.as_ref().is_some_and(|labels| !labels.is_empty());
-        let is_held = |plugin: &&PluginObject| awaits_release(plugin) || (plugin.is_terminating && has_webhooks(plugin));
+        let is_held =
+            |plugin: &&PluginObject| awaits_release(plugin) || (plugin.is_terminating && has_webhooks(plugin));
         let Some(deleted) = target.plugin.as_ref().filter(is_held).filter(|_| !is_partial) else {
             if target.plugin.as_ref().is_some_and(|plugin| plugin.status.is_ready()) {
                 let name = &self.plugin;
@@ -80,7 +84,14 @@ impl Release {
             }
         }
         if has_webhooks(deleted) {
-            remove_webhooks(&home, &home, &self.namespace, deleted).await?;
+            let rewriter = (!self.keep_conversions).then_some(&home);
+            remove_webhooks(&home, rewriter, &self.namespace, deleted).await.map_err(|error| match rewriter {
+                Some(_) => anyhow::anyhow!(
+                    "{error:#}; if no host is left to convert, pass --keep-conversions, and install the host and the \
+                     plugin again to get at the objects"
+                ),
+                None => error,
+            })?;
         }
         release_plugin(&home, &self.namespace, deleted).await?;
         Ok(print(&format!("released Plugin {}\n", self.plugin))?)

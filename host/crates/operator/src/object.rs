@@ -29,6 +29,7 @@ pub struct PluginObject {
     pub status: Status,
     /// What `kubegraft rollout` has asked for.
     pub control: Control,
+    pub converter: Option<crate::webhooks::Converter>,
     pub is_terminating: bool,
     pub finalizers: Vec<String>,
     /// Its type and metadata, as JSON.
@@ -66,6 +67,7 @@ impl PluginObject {
             problem,
             status,
             control: control.unwrap_or_default(),
+            converter: crate::webhooks::Converter::read(&annotations),
             is_terminating: object.is_terminating,
             finalizers: object.finalizers(),
             head: object.to_json(true),

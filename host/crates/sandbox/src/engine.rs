@@ -84,7 +84,8 @@ impl Engine {
         let max_calls = options.max_calls.max(2 * MAX_MEMORIES);
         let (idle, webhooks) = (max_calls / 4, webhook_slots(max_calls));
         let mut layout = Layout::Pooled;
-        let pooled = wasmtime::Engine::new(config(layout).allocation_strategy(pool(max_calls.saturating_add(idle + webhooks))));
+        let pooled =
+            wasmtime::Engine::new(config(layout).allocation_strategy(pool(max_calls.saturating_add(idle + webhooks))));
         let engine = pooled.or_else(|error| {
             tracing::info!(%error, "cannot reserve the instance pool, so calls will allocate on demand");
             layout = Layout::Compact;

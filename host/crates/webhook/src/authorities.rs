@@ -137,7 +137,10 @@ impl Authorities {
         let signing = self.0.iter().rfind(|authority| authority.signs_from <= now.as_second()).or(self.0.first())?;
         let bundle: String = self.0.iter().map(|authority| format!("{}\n", authority.certificate.trim())).collect();
         let is_known = self.0.iter().all(|authority| !authority.certificate.is_empty());
-        Some(Trust { ca_bundle: is_known.then(|| BASE64_STANDARD.encode(bundle)), token_key: signing.token_key.clone() })
+        Some(Trust {
+            ca_bundle: is_known.then(|| BASE64_STANDARD.encode(bundle)),
+            token_key: signing.token_key.clone(),
+        })
     }
 
     pub(crate) fn token_keys(&self) -> Vec<TokenKey> {

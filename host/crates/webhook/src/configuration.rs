@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 
 use kubegraft_api::{
     interface::{Info, Manifest, Webhook, WebhookKind},
-    model::{Kind, LabelSelector},
+    model::{Kind, LabelSelector, digest_of},
 };
 use kubegraft_runtime::grants::Confinement;
 use serde_json::{Value, json};
 
 use crate::Route;
+
+/// Tells the host which webhooks a configuration was printed for. An administrator's own edits leave it as it is.
+pub(crate) const DECLARED_ANNOTATION: &str = "kubegraft.io/declared";
 
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
@@ -53,6 +56,12 @@ pub fn dns_name(plugin: &str) -> String {
     Vec::from_iter(labels.filter(|label| !label.is_empty())).join(".")
 }
 
+/// The value of [`DECLARED_ANNOTATION`].
+pub(crate) fn declared(manifest: &Manifest, kind: WebhookKind, confinement: &Confinement, is_dry_run: bool) -> String {
+    let webhooks = Vec::from_iter(manifest.webhooks.iter().filter(|webhook| webhook.kind == kind));
+    digest_of(json!([webhooks, confinement.names, confinement.selector, is_dry_run]).to_string().as_bytes())
+}
+
 /// The API server's errors have this name, and so name the plugin.
 pub fn entry_name(plugin: &str, webhook: &str) -> String {
     format!("{webhook}.{}.kubegraft.io", dns_name(plugin))
@@ -67,6 +76,8 @@ impl Configuration<'_> {
             let webhooks = self.manifest.webhooks.iter().filter(|webhook| webhook.kind == kind);
             let entries = Vec::from_iter(webhooks.map(|webhook| self.entry(webhook)));
             if !entries.is_empty() {
+                let declared = declared(self.manifest, kind, self.confinement, self.is_dry_run);
+                object["metadata"]["annotations"] = json!({DECLARED_ANNOTATION: declared});
                 object["webhooks"] = entries.into();
             }
             object
@@ -124,7 +135,8 @@ impl Configuration<'_> {
     }
 
     fn namespace_requirements(&self, webhook: &Webhook) -> Vec<Value> {
-        let by_name = |operator, names: &BTreeSet<String>| json!({"key": NAMESPACE_NAME, "operator": operator, "values": names});
+        let by_name =
+            |operator, names: &BTreeSet<String>| json!({"key": NAMESPACE_NAME, "operator": operator, "values": names});
         let exempt = self.host.map(|host| by_name("NotIn", &[host.namespace.to_owned()].into()));
         let named = self.confinement.names.as_ref().map(|names| by_name("In", names));
         let selected = self.confinement.selector.iter().chain([&webhook.namespace_selector]).flat_map(requirements);
@@ -143,7 +155,7 @@ fn selector(requirements: Vec<Value>) -> Value {
     if requirements.is_empty() { json!({}) } else { json!({"matchExpressions": requirements}) }
 }
 
-/// Keeps a webhook from what the host needs in order to start and answer it. The host's namespace is left out by a
+/// Keeps a webhook from the objects that the host needs in order to start and answer it. The host's namespace is left out by a
 /// selector. A webhook that only sees custom resources needs no more, and is spared the cost of CEL.
 fn exemptions(host: InCluster, webhook: &Webhook) -> Vec<Value> {
     let is_custom = |group: &String| group.contains('.') && !group.ends_with(".k8s.io") && group != "kubegraft.io";
@@ -155,8 +167,13 @@ fn exemptions(host: InCluster, webhook: &Webhook) -> Vec<Value> {
         format!("request.userInfo.username == {}", json!(host.username)),
         format!("{group} == 'kubegraft.io'"),
         format!("({group} in ['authentication.k8s.io', 'authorization.k8s.io'])"),
-        format!("({group} == 'rbac.authorization.k8s.io' && !has(request.namespace) && has(request.name) && request.name.startsWith('kubegraft:{}:'))", host.namespace),
-        format!("({resource} == 'customresourcedefinitions' && has(request.name) && request.name in ['plugins.kubegraft.io', 'inquiries.kubegraft.io'])"),
+        format!(
+            "({group} == 'rbac.authorization.k8s.io' && !has(request.namespace) && has(request.name) && request.name.startsWith('kubegraft:{}:'))",
+            host.namespace
+        ),
+        format!(
+            "({resource} == 'customresourcedefinitions' && has(request.name) && request.name in ['plugins.kubegraft.io', 'inquiries.kubegraft.io'])"
+        ),
     ];
     // Without the network, DNS and the control plane's Leases, no pod of the host's can come back.
     let is_built_in = format!("(!{group}.contains('.') || {group}.endsWith('.k8s.io'))");

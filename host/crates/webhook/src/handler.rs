@@ -76,7 +76,8 @@ pub(crate) async fn answer(server: &Server, route: Option<Route<'_>>, head: &Par
         Err(Refusal(status, message)) => {
             tracing::debug!(status = status.as_u16(), message, "refused a webhook request");
             let code = status.as_u16();
-            let json = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": message});
+            let json =
+                json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": message});
             (status, json.to_string().into())
         }
     };

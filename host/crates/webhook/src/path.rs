@@ -10,10 +10,17 @@ use ring::hmac;
 /// What a request is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route<'a> {
-    Admit { plugin: &'a str, webhook: &'a str },
-    Convert { plugin: &'a str },
+    Admit {
+        plugin: &'a str,
+        webhook: &'a str,
+    },
+    Convert {
+        plugin: &'a str,
+    },
     /// Shows that an API server can reach the host.
-    Probe { plugin: &'a str },
+    Probe {
+        plugin: &'a str,
+    },
 }
 
 /// Makes and checks tokens.

@@ -5,21 +5,24 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kubegraft_api::{
-    interface::{Info, Manifest, WebhookKind},
+    interface::WebhookKind,
     model::{Kind, Query},
 };
 use kubegraft_informer::{
     cache::{InformerHandle, Scope, Subscription, SyncState},
     client::{Client, PatchType, Request},
 };
+use kubegraft_runtime::plugin::WebhookRevision;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use crate::{
     Route, Trust,
-    configuration::{crd_kind, entry_name, kind_of, name_of},
+    configuration::{DECLARED_ANNOTATION, crd_kind, declared, entry_name, kind_of, name_of},
+    removal::disown,
 };
 
+const MANAGER: &str = "kubegraft-webhooks";
 const APPLY: &str = "apply what `kubegraft manifests` prints for the version that runs";
 
 /// The Service through which the API server reaches a host.
@@ -91,7 +94,8 @@ impl Registration {
                 // The watch is about to show a later version.
                 Err(error) if error.code == 409 => has_changed = true,
                 Err(error) if error.code == 403 => {
-                    problem = Some(format!("the host may not update the {kind} {name}; {APPLY}, with the right --host-name"));
+                    problem =
+                        Some(format!("the host may not update the {kind} {name}; {APPLY}, with the right --host-name"));
                 }
                 Err(error) => problem = Some(format!("cannot update the {kind} {name}: {error}")),
             }
@@ -99,7 +103,12 @@ impl Registration {
         problem.map_or(Ok(has_changed), Err)
     }
 
-    async fn update_one(&self, name: &str, watch: &InformerHandle, trust: &Trust) -> Result<bool, kubegraft_api::Error> {
+    async fn update_one(
+        &self,
+        name: &str,
+        watch: &InformerHandle,
+        trust: &Trust,
+    ) -> Result<bool, kubegraft_api::Error> {
         let mut state = watch.sync_state();
         if let Ok(SyncState::Failing(error)) = state.wait_for(|it| !matches!(it, SyncState::Listing)).await.as_deref() {
             return Err(error.clone());
@@ -112,9 +121,13 @@ impl Registration {
         let version = &object["metadata"]["resourceVersion"];
         patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
         let resource = self.client.resolve(&watch.scope().kind).await?;
-        let request = Request::to(&resource, None, Some(name), None)?.param("fieldManager", "kubegraft-webhooks");
-        self.client.send_to(&resource, &request.with_patch(PatchType::Json, json!(patch).to_string())).await?;
+        let request = Request::to(&resource, None, Some(name), None)?.param("fieldManager", MANAGER);
+        let patched = self.client.send_for_json(&request.with_patch(PatchType::Json, json!(patch).to_string())).await?;
         tracing::info!(kind = resource.kind.kind, name, "updated a webhook's CA bundle and path");
+        // Fields of the host's would keep a server-side apply from taking the conversion away.
+        if resource.kind == crd_kind() {
+            disown(&self.client, &patched, MANAGER).await;
+        }
         Ok(true)
     }
 
@@ -130,9 +143,12 @@ impl Registration {
         let conversion = "/spec/conversion/webhook/clientConfig";
         let is_converted = object.pointer(conversion).is_some_and(|config| converts_through(config, plugin));
         let mut patch = Vec::new();
-        for (pointer, route) in admissions.chain(is_converted.then(|| (conversion.to_owned(), Route::Convert { plugin }))) {
+        for (pointer, route) in
+            admissions.chain(is_converted.then(|| (conversion.to_owned(), Route::Convert { plugin })))
+        {
             let Some(config) = object.pointer(&pointer).filter(|config| self.service.is_in(config)) else { continue };
-            for (field, wanted) in [("/caBundle", trust.ca_bundle.clone()), ("/service/path", Some(trust.path(route)))] {
+            for (field, wanted) in [("/caBundle", trust.ca_bundle.clone()), ("/service/path", Some(trust.path(route)))]
+            {
                 if wanted.is_some() && config.pointer(field).and_then(Value::as_str) != wanted.as_deref() {
                     patch.push(json!({"op": "add", "path": format!("{pointer}{field}"), "value": wanted}));
                 }
@@ -142,7 +158,8 @@ impl Registration {
     }
 
     /// Names a webhook of this manifest that the API server does not call.
-    pub fn missing(&self, manifest: &Manifest, info: &Info) -> Option<String> {
+    pub fn missing(&self, revision: &WebhookRevision) -> Option<String> {
+        let (manifest, info) = (revision.manifest(), revision.module().info());
         let objects = Vec::from_iter(self.watches.iter().map(|(_, watch, _)| object_in(watch)));
         let admission = manifest.webhooks.iter().find(|webhook| {
             let mut entries = objects[webhook.kind as usize]["webhooks"].as_array().into_iter().flatten();
@@ -158,6 +175,31 @@ impl Registration {
         let admission = admission.map(|webhook| format!("its webhook {}", webhook.name));
         let what = conversion.map(|conversion| format!("it to convert {conversion}")).or(admission)?;
         Some(format!("the API server does not call {what} through the Service {}; {APPLY}", self.service.name))
+    }
+
+    /// Names a configuration that was printed for other webhooks, other namespaces or `DryRun` mode.
+    pub fn outdated(&self, revision: &WebhookRevision) -> Option<String> {
+        WebhookKind::BOTH.into_iter().find_map(|kind| {
+            let (name, watch, _) = &self.watches[kind as usize];
+            let object = object_in(watch);
+            let printed_for = object["metadata"]["annotations"][DECLARED_ANNOTATION].as_str()?;
+            let is_needed = revision.manifest().webhooks.iter().any(|webhook| webhook.kind == kind);
+            (is_needed && printed_for != declared(revision.manifest(), kind, &revision.confinement(), false)).then(
+                || {
+                    let kind = &watch.scope().kind.kind;
+                    format!("the {kind} {name} is for another version, config, mode or set of namespaces; {APPLY}")
+                },
+            )
+        })
+    }
+
+    /// The CRDs whose conversions lead to this plugin.
+    pub fn converted_crds(&self) -> Vec<Value> {
+        let is_ours = |crd: &Value| {
+            let config = &crd["spec"]["conversion"]["webhook"]["clientConfig"];
+            self.service.is_in(config) && converts_through(config, &self.plugin)
+        };
+        self.watches[2..].iter().map(|(_, watch, _)| object_in(watch)).filter(is_ours).collect()
     }
 }
 

@@ -56,12 +56,17 @@ pub async fn end_conversion(
     let is_served = |version: &&Value| version["served"] == true;
     // A storage version that is not served would leave no way to the objects.
     if !versions.iter().filter(is_served).any(|version| version["name"] == storage) {
-        bail!("the CRD {name} does not serve {storage}, in which its objects are stored; serve that, or delete the CRD");
+        bail!(
+            "the CRD {name} does not serve {storage}, in which its objects are stored; serve that, or delete the CRD"
+        );
     }
     if crd["status"]["storedVersions"] != json!([storage]) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let kind = Kind::new(&format!("{}/{storage}", text(&crd["spec"]["group"])), &text(&crd["spec"]["names"]["kind"]));
-        rewrite_all(rewriter, &kind).await.with_context(|| format!("cannot store every object of {name} as {storage}"))?;
+        let kind =
+            Kind::new(&format!("{}/{storage}", text(&crd["spec"]["group"])), &text(&crd["spec"]["names"]["kind"]));
+        rewrite_all(rewriter, &kind)
+            .await
+            .with_context(|| format!("cannot store every object of {name} as {storage}"))?;
     }
 
     let others = versions.iter().enumerate().filter(|(_, version)| version["name"] != storage);
@@ -71,12 +76,18 @@ pub async fn end_conversion(
     tracing::info!(crd = name, version = storage, "a CRD now serves only its storage version");
 
     // If the host owned those fields, installing the plugin again would be a conflict.
-    let managers = changed["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let others = Vec::from_iter(managers.filter(|entry| entry["manager"] != MANAGER));
-    if let Err(error) = edit(client, &changed, vec![replace("/metadata/managedFields", json!(others))]).await {
-        tracing::warn!(crd = name, %error, "applying this CRD again will take --force-conflicts");
-    }
+    disown(client, &changed, MANAGER).await;
     Ok(())
+}
+
+/// Leaves the fields that `manager` has just written to a CRD with no owner.
+pub(crate) async fn disown(client: &Client, crd: &Value, manager: &str) {
+    let managers = crd["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let others = Vec::from_iter(managers.filter(|entry| entry["manager"] != manager));
+    if let Err(error) = edit(client, crd, vec![replace("/metadata/managedFields", json!(others))]).await {
+        let crd = crd["metadata"]["name"].as_str();
+        tracing::warn!(crd, %error, "the host still owns fields of this CRD, which a server-side apply cannot change");
+    }
 }
 
 fn replace(path: &str, value: impl Into<Value>) -> Value {

@@ -142,7 +142,10 @@ impl Server {
         }
         connection.as_mut().graceful_shutdown();
         // A connection that has not had a whole request yet would be waited for.
-        Ok(if is_known.load(Relaxed) { connection.await? } else { drop(connection) })
+        if is_known.load(Relaxed) {
+            connection.await?;
+        }
+        Ok(())
     }
 
     /// Goes on answering for `delay`, while Kubernetes takes the pod out of its Service. It then waits for the requests

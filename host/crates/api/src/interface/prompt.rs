@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Capabilities, Controller, FailurePolicy, Info, Limits, Listen, Manifest, Operation, Rule, Verb, Watch, Webhook, WebhookKind};
+use super::{
+    Capabilities, Controller, FailurePolicy, Info, Limits, Listen, Manifest, Operation, Rule, Verb, Watch, Webhook,
+    WebhookKind,
+};
 use crate::model::printable;
 
 /// Without a manifest, only what needs no config is shown.
@@ -67,7 +70,8 @@ pub fn interceptions(manifest: &Manifest) -> Vec<String> {
             format!("{operations} of {resources} as {}", rule.api_versions.join(" or "))
         });
         let details = [
-            (!webhook.namespace_selector.is_empty()).then(|| format!(" in namespaces with {}", webhook.namespace_selector)),
+            (!webhook.namespace_selector.is_empty())
+                .then(|| format!(" in namespaces with {}", webhook.namespace_selector)),
             (!webhook.object_selector.is_empty()).then(|| format!(" with the labels {}", webhook.object_selector)),
         ];
         let conditions = webhook.match_conditions.iter().map(|condition| format!(" if {}", condition.expression));
@@ -82,7 +86,8 @@ pub fn interceptions(manifest: &Manifest) -> Vec<String> {
         )
     };
     let conversions = manifest.conversions.iter();
-    let conversions = conversions.map(|it| format!("every {it}, which it converts between {}", it.versions.join(" and ")));
+    let conversions =
+        conversions.map(|it| format!("every {it}, which it converts between {}", it.versions.join(" and ")));
     manifest.webhooks.iter().map(describe).chain(conversions).collect()
 }
 
@@ -217,6 +222,9 @@ fn cautions(manifest: &Manifest) -> Vec<String> {
                 cautions.insert(format!("{caution}, by changing others' requests"));
             }
         }
+    }
+    for conversion in &manifest.conversions {
+        cautions.insert(format!("its account can patch every {conversion}, which the host does when you remove it"));
     }
     cautions.into_iter().collect()
 }

@@ -156,6 +156,10 @@ impl Webhook {
         for (index, rule) in self.rules.iter().enumerate() {
             rule.check().with_context(|| format!("rules[{index}]"))?;
         }
+        let mut requirements = self.namespace_selector.requirements().chain(self.object_selector.requirements());
+        if let Some((key, ..)) = requirements.find(|(_, operator, _)| matches!(*operator, "Gt" | "Lt")) {
+            bail!("a webhook's selector cannot compare {key} with `>` or `<`; list the values, or use matchConditions");
+        }
         ensure!(
             self.match_conditions.len() <= MAX_MATCH_CONDITIONS,
             "give at most {MAX_MATCH_CONDITIONS} matchConditions"
@@ -324,6 +328,15 @@ mod tests {
         let mut rule = WebhookRule { kinds: vec!["Octopus/status".into(), "Policy".into()], ..rule(&[]) };
         rule.resolve_kinds(&info);
         assert_eq!(Vec::from_iter(rule.qualified_resources()), ["octopodes.apps/status", "policies.apps"]);
+    }
+
+    #[test]
+    fn a_selector_that_no_webhook_configuration_can_hold_is_refused() {
+        for (field, selector) in [("objectSelector", "tier>3"), ("namespaceSelector", "a=b,tier<3")] {
+            let webhook = json!({"name": "a", "type": "Validating", "rules": [rule(&["*"])], field: selector});
+            let problem = serde_json::from_value::<Webhook>(webhook).unwrap().check().unwrap_err().to_string();
+            assert!(problem.contains("cannot compare tier"), "{problem}");
+        }
     }
 
     #[test]

@@ -44,7 +44,8 @@ pub(super) struct Dev {
 /// Prepares plugins that install their CRDs, and fetches helm if they need it.
 pub(super) async fn for_throwaway_cluster(flags: &PluginFlags, files: Vec<PathBuf>) -> Result<LocalPlugins> {
     let allowed_webhooks = ["*".to_owned()].into();
-    let mut plugins = LocalPlugins { install_crds: true, allowed_webhooks, keep_waiting: true, ..flags.resolve(files).await? };
+    let mut plugins =
+        LocalPlugins { install_crds: true, allowed_webhooks, keep_waiting: true, ..flags.resolve(files).await? };
     if plugins.grants.helm.is_none() && !plugins.grants.charts.is_empty() {
         plugins.grants.helm = Some(Tool::Helm.locate().await?);
     }

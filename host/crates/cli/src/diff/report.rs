@@ -177,7 +177,8 @@ impl Report {
             ));
         }
         if let Some(Reviewed { summary: Summary { objects, different, failed, .. }, .. }) = &self.webhooks {
-            sentences.push(format!("Webhooks on {}: {different} different, {failed} failing.", count(*objects, "object")));
+            sentences
+                .push(format!("Webhooks on {}: {different} different, {failed} failing.", count(*objects, "object")));
         }
         sentences.push(match &self.skipped {
             Some(reason) if self.webhooks.is_some() => format!("No reconcile was compared, as {reason}."),
@@ -194,7 +195,8 @@ impl Report {
     pub fn finish(self) -> Result<bool> {
         let summaries = || self.webhooks.iter().map(|reviewed| &reviewed.summary).chain([&self.summary]);
         let (met_outage, withheld) = (summaries().map(|it| it.met_outage).sum::<usize>(), &self.summary.withheld);
-        let differs = summaries().any(|summary| summary.different > 0) || self.changed_crds() > 0 || !self.rights.is_empty();
+        let differs =
+            summaries().any(|summary| summary.different > 0) || self.changed_crds() > 0 || !self.rights.is_empty();
         match self.output {
             Output::Json => {
                 let report = json!({

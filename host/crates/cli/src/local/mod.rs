@@ -80,7 +80,16 @@ impl LocalPlugins {
     pub fn new(files: Vec<PathBuf>, configs: ConfigFiles, grants: Grants) -> Self {
         let load_states =
             watch::Sender::new(files.iter().map(|file| (plugin_name(file), LoadState::Loading)).collect());
-        Self { files, configs, grants, install_crds: false, allowed_webhooks: AllowedWebhooks::new(), plan: None, keep_waiting: false, load_states }
+        Self {
+            files,
+            configs,
+            grants,
+            install_crds: false,
+            allowed_webhooks: AllowedWebhooks::new(),
+            plan: None,
+            keep_waiting: false,
+            load_states,
+        }
     }
 
     /// Runs until `stop` completes, and then gives calls in flight `grace` to finish.
@@ -103,7 +112,8 @@ impl LocalPlugins {
         let mut progress = load_states.subscribe();
         let all_rejected =
             async { progress.wait_for(|all| all.values().all(|each| *each == LoadState::Rejected)).await.is_ok() };
-        let runner = Runner { host, configs, grants, install_crds, allowed_webhooks, server: Arc::default(), plan, load_states };
+        let runner =
+            Runner { host, configs, grants, install_crds, allowed_webhooks, server: Arc::default(), plan, load_states };
         let follow_all = join_all(plugins.iter_mut().zip(&files).map(|(upgrader, file)| {
             let plugin = &upgrader.plugin;
             let changes = notifier.follow(runner.configs.files.of(plugin.name()).chain([file]).cloned().collect());

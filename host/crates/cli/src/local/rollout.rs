@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use kubegraft_api::interface::Info;
 use kubegraft_informer::client::Recoveries;
 use kubegraft_runtime::grants::Confinement;
-use kubegraft_runtime::plugin::{Canary, 
-    ActivationRetries, Candidate, Cause, Host, Next, Plugin, Progress, Revision, Rollout, RolloutJournal, RolloutPlan,
+use kubegraft_runtime::plugin::{
+    ActivationRetries, Canary, Candidate, Cause, Host, Next, Plugin, Progress, Revision, Rollout, RolloutJournal,
+    RolloutPlan,
 };
 use tokio::{
     sync::Notify,
@@ -47,7 +48,17 @@ struct Upgrade {
 
 impl Upgrader {
     pub fn new(host: Host, plugin: Plugin, plan: Option<RolloutPlan>) -> Self {
-        Self { plugin, host, plan, good: None, current: None, rolled_back: Vec::new(), failed: Arc::default(), webhooks: None, rollouts: 0 }
+        Self {
+            plugin,
+            host,
+            plan,
+            good: None,
+            current: None,
+            rolled_back: Vec::new(),
+            failed: Arc::default(),
+            webhooks: None,
+            rollouts: 0,
+        }
     }
 
     /// The plugin's last writes go through its webhooks, so those stop after it.

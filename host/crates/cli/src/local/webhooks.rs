@@ -65,7 +65,8 @@ pub(super) fn is_same(one: &Revision, other: &Revision) -> bool {
 
 /// Whether the API server may be able to reach this machine's loopback.
 pub(super) fn is_on_loopback(client: &Client) -> bool {
-    client.server().starts_with("localhost:") || client.server().parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback())
+    client.server().starts_with("localhost:")
+        || client.server().parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback())
 }
 
 /// A plugin gets what it brings the CRD of. Anything else it would take from other people's requests.
@@ -73,7 +74,8 @@ pub(super) fn check_allowed(revision: &Revision, allowed: &AllowedWebhooks) -> R
     let info = revision.module().info();
     let is_own = |resource: &str| info.crd_names().any(|crd| Some(crd) == resource.split('/').next());
     let asked = WebhookGrants::asked_by(revision.manifest(), info);
-    match asked.mutate.union(&asked.validate).find(|it| !is_own(it) && !allowed.contains(*it) && !allowed.contains("*")) {
+    match asked.mutate.union(&asked.validate).find(|it| !is_own(it) && !allowed.contains(*it) && !allowed.contains("*"))
+    {
         Some(resource) => bail!("it asks to intercept requests for {resource}; pass --allow-webhook '{resource}'"),
         None => Ok(()),
     }
@@ -104,7 +106,12 @@ impl Listening {
 }
 
 impl LocalWebhooks {
-    pub async fn new(host: &Host, server: &Arc<LocalServer>, plugin: &Plugin, confinement: &Confinement) -> Result<Self> {
+    pub async fn new(
+        host: &Host,
+        server: &Arc<LocalServer>,
+        plugin: &Plugin,
+        confinement: &Confinement,
+    ) -> Result<Self> {
         let webhooks = Webhooks::new(host, plugin.state());
         server.listening().await?.server.add(&webhooks);
         Ok(Self {
@@ -139,13 +146,17 @@ impl LocalWebhooks {
     }
 
     /// With no `good` revision, the latest answers. `canary` makes that of a new revision.
-    pub fn route(&mut self, good: Option<&Revision>, new: Option<(&Revision, impl FnOnce(Arc<WebhookRevision>) -> Canary)>) {
+    pub fn route(
+        &mut self,
+        good: Option<&Revision>,
+        new: Option<(&Revision, impl FnOnce(Arc<WebhookRevision>) -> Canary)>,
+    ) {
         let latest = self.loaded.last().map(|(_, started)| started.clone());
         let routing = Routing {
             stable: good.and_then(|good| self.find(good)).or(latest.clone()),
             canary: new.and_then(|(new, canary)| self.find(new).map(canary)),
             other: latest,
-            is_dry_run: false,
+            ..Routing::default()
         };
         self.loaded.retain(|(_, started)| routing.all().any(|used| Arc::ptr_eq(used, started)));
         self.webhooks.route(Some(Ok(routing)));
@@ -265,7 +276,11 @@ impl LocalWebhooks {
             anyhow::Ok(())
         };
         if let Err(error) = unregister.await {
-            tracing::warn!(plugin, error = format!("{error:#}"), "its webhooks are still registered; run it again, and stop it");
+            tracing::warn!(
+                plugin,
+                error = format!("{error:#}"),
+                "its webhooks are still registered; run it again, and stop it"
+            );
         }
     }
 }

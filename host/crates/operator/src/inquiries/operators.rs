@@ -1,6 +1,10 @@
 //! Answers the Inquiries in the host's own namespace, which may be about any object.
 
-use std::{collections::{BTreeMap, HashSet}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use kubegraft_api::{
     Error,

@@ -130,7 +130,11 @@ impl Tenants<'_> {
             ))
         };
         let refusal = answers.as_ref().err().cloned().unwrap_or_default();
-        InquiryStatus { answers: answers.unwrap_or_default(), hosts: [(context.identity.clone(), refusal)].into(), ..InquiryStatus::default() }
+        InquiryStatus {
+            answers: answers.unwrap_or_default(),
+            hosts: [(context.identity.clone(), refusal)].into(),
+            ..InquiryStatus::default()
+        }
     }
 }
 

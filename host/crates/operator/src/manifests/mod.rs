@@ -27,7 +27,8 @@ use super::{
     ConfigFrom, NamespaceSelector, crd,
     modules::zip,
     spec::{
-        ChartEntry, ClusterEntry, FileSource, GrantsSpec, KeyRef, ListenEntry, Mode, NetworkEntry, OciSource, Source, Spec,
+        ChartEntry, ClusterEntry, FileSource, GrantsSpec, KeyRef, ListenEntry, Mode, NetworkEntry, OciSource, Source,
+        Spec,
     },
 };
 

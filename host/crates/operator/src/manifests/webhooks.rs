@@ -56,16 +56,20 @@ impl Installation<'_> {
             "resourceNames": [name_of(self.namespace, self.name)],
             "verbs": [Verb::List, Verb::Watch, Verb::Patch, Verb::Delete],
         })];
-        if !granted.convert.is_empty() {
+        // The host must see when a CRD that an earlier version converted no longer leads to it.
+        let read = (Vec::from_iter(self.info.crd_names()), &[Verb::Get, Verb::List, Verb::Watch][..]);
+        let written = (granted.convert.iter().map(String::as_str).collect(), &[Verb::Patch][..]);
+        for (names, verbs) in [read, written].into_iter().filter(|(names, _)| !names.is_empty()) {
             rules.push(json!({
                 "apiGroups": ["apiextensions.k8s.io"],
                 "resources": ["customresourcedefinitions"],
-                "resourceNames": granted.convert,
-                "verbs": [Verb::Get, Verb::List, Verb::Watch, Verb::Patch],
+                "resourceNames": names,
+                "verbs": verbs,
             }));
         }
         let name = format!("{}{}{ROLE_SUFFIX}", rbac::role_name_prefix(self.namespace), self.name);
-        let mut objects = Vec::from(rbac::bound_role("ClusterRole", json!({"name": name}), rules, self.namespace, self.host_name));
+        let mut objects =
+            Vec::from(rbac::bound_role("ClusterRole", json!({"name": name}), rules, self.namespace, self.host_name));
         objects.iter_mut().for_each(metadata::keep_across_upgrades);
         objects.extend(self.configure(is_dry_run, |configuration| configuration.objects()));
         self.notes.push(format!(

@@ -27,7 +27,8 @@ const FOREGROUND_ATTEMPTS: u32 = 3;
 pub(crate) fn current_specs(plugin: &PluginObject) -> Vec<&Spec> {
     let active = plugin.status.active.as_ref().map(|active| &active.spec);
     let previous = plugin.status.rollout_in(Phase::Observing).and_then(|rollout| rollout.previous.as_ref());
-    [active, Some(&plugin.spec), previous.map(|previous| &previous.spec)].into_iter().flatten().collect()
+    let converter = plugin.converter.as_ref().map(|converter| &converter.spec);
+    [active, Some(&plugin.spec), previous.map(|previous| &previous.spec), converter].into_iter().flatten().collect()
 }
 
 /// Returns the current specs, and then those that the history has, newest first.

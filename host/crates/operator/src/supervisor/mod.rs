@@ -85,7 +85,12 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(context: Arc<OperatorContext>, plugin: Plugin, updates: watch::Receiver<Arc<PluginObject>>, registered: watch::Receiver<i64>) -> Self {
+    pub fn new(
+        context: Arc<OperatorContext>,
+        plugin: Plugin,
+        updates: watch::Receiver<Arc<PluginObject>>,
+        registered: watch::Receiver<i64>,
+    ) -> Self {
         let wake = Arc::new(Notify::new());
         let object = updates.borrow().clone();
         let inputs = Inputs::new(context.clone(), wake.clone());

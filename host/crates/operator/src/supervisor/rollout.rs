@@ -252,7 +252,12 @@ impl Supervisor {
         let control = self.object.control.for_rollout(number);
         let mut plan = self.object.spec.rollout.plan().unwrap_or_default();
         plan.allowed_deletes.extend(control.approved);
-        RolloutPlan { is_paused: control.paused, is_forced: control.full, webhook_failure: control.webhook_failure, ..plan }
+        RolloutPlan {
+            is_paused: control.paused,
+            is_forced: control.full,
+            webhook_failure: control.webhook_failure,
+            ..plan
+        }
     }
 
     pub(super) fn update_plan(&self) {

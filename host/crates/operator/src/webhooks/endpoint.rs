@@ -123,7 +123,8 @@ impl Endpoint {
 
         let (changed, _subscription) = context.references[0].changes();
         let client = context.host.home().clone().fenced(None);
-        let mut keeper = Keeper { context, client, authorities: Authorities::default(), version: None, certificate: None };
+        let mut keeper =
+            Keeper { context, client, authorities: Authorities::default(), version: None, certificate: None };
         loop {
             let problem = report(keeper.renew(&self.server).await.err().as_ref());
             let trust = keeper.certificate.as_ref().and(keeper.authorities.trust(Timestamp::now()));

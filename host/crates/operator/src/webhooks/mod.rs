@@ -3,6 +3,7 @@
 //! This runs beside the Plugin's supervisor, and knows of it only what the status says. So a supervisor that waits, has
 //! been suspended or is draining holds up no request.
 
+mod converter;
 mod endpoint;
 mod registrar;
 mod revisions;
@@ -19,7 +20,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-pub use self::{endpoint::WebhookSettings, registrar::remove_webhooks};
+pub use self::{converter::Converter, endpoint::WebhookSettings, registrar::remove_webhooks};
 pub(crate) use self::{endpoint::Endpoint, registrar::FINALIZER};
 use self::{registrar::Registrar, revisions::Revisions};
 use crate::{CONTROL_ANNOTATION, Control, PluginObject, crd, removal::roles::current_specs, serve::OperatorContext};
@@ -92,7 +93,7 @@ impl WebhookServer {
         let Self { context, state, log, updates, registered, answering } = self;
         let webhooks = Webhooks::new(&context.host, state);
         context.webhooks.open(context, &webhooks);
-        let routed = watch::Sender::new(0);
+        let routed = watch::Sender::default();
         let mut revisions = Revisions::new(context, &webhooks, log, updates, answering.take());
         let registrar = Registrar { context, webhooks: &webhooks, updates, routed: routed.subscribe(), registered };
         tokio::join!(revisions.follow(&routed), registrar.run(), report_regressions(context, &webhooks, updates));

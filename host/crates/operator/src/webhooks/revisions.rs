@@ -29,6 +29,7 @@ const SPEC_LOADED_WITHIN: Duration = Duration::from_secs(30);
 struct Plan {
     stable: Option<(Spec, String)>,
     canary: Option<((Spec, String), Share, u32)>,
+    converter: Option<(Spec, String)>,
     /// It is None until the leader has resolved its tag, or if this host cannot read it.
     spec: Option<Spec>,
     generation: i64,
@@ -36,10 +37,18 @@ struct Plan {
 }
 
 #[derive(Clone)]
-struct Loaded {
+pub(super) struct Loaded {
     id: RevisionId,
-    spec: Spec,
-    revision: Arc<WebhookRevision>,
+    pub spec: Spec,
+    pub revision: Arc<WebhookRevision>,
+}
+
+/// The last generation whose revisions answer here.
+#[derive(Clone, Default)]
+pub(super) struct Routed {
+    pub generation: i64,
+    /// Those that the Plugin's spec or status names. The most proven is first.
+    pub revisions: Vec<Loaded>,
 }
 
 pub(super) struct Revisions<'a> {
@@ -53,6 +62,7 @@ pub(super) struct Revisions<'a> {
     canary: Option<Loaded>,
     /// The one in the spec, whether or not it runs.
     latest: Option<Loaded>,
+    converter: Option<Loaded>,
     answering: Option<TaskTrackerToken>,
 }
 
@@ -80,7 +90,9 @@ impl Plan {
             }
             _ => (active, None),
         };
-        Self { stable, canary, spec, generation, is_ready: status.is_ready() }
+        let converter = plugin.converter.as_ref().map(|converter| converter.to_load(&plugin.spec));
+        let converter = converter.filter(|converter| stable.as_ref() != Some(converter));
+        Self { stable, canary, converter, spec, generation, is_ready: status.is_ready() }
     }
 }
 
@@ -95,11 +107,12 @@ impl<'a> Revisions<'a> {
         let wake = Arc::new(Notify::new());
         let (plugin, inputs) = (updates.borrow().clone(), Inputs::new(context.clone(), wake.clone()));
         let loader = Loader::new(context.clone(), &plugin.name, &plugin.uid, log.clone(), inputs);
-        Self { context, webhooks, log, updates, loader, wake, stable: None, canary: None, latest: None, answering }
+        let (stable, canary, latest, converter) = (None, None, None, None);
+        Self { context, webhooks, log, updates, loader, wake, stable, canary, latest, converter, answering }
     }
 
     /// Sends `routed` each generation whose revisions answer. It never returns.
-    pub async fn follow(&mut self, routed: &watch::Sender<i64>) {
+    pub async fn follow(&mut self, routed: &watch::Sender<Routed>) {
         let (updates, wake) = (self.updates, self.wake.clone());
         loop {
             let plugin = updates.borrow().clone();
@@ -131,10 +144,14 @@ impl<'a> Revisions<'a> {
             spec.revokes(&loaded.spec) || spec.grants.webhooks.lacks(&loaded.spec.grants.webhooks).is_some()
         };
         let dropped = [&mut self.stable, &mut self.canary, &mut self.latest].map(|it| it.take_if(is_revoked));
-        if dropped[..2].iter().any(Option::is_some) || (dropped[2].is_some() && plan.stable.is_none()) {
+        let lacks_converter = self.converter.take_if(|loaded| spec.revokes(&loaded.spec)).is_some();
+        if lacks_converter
+            || dropped[..2].iter().any(Option::is_some)
+            || (dropped[2].is_some() && plan.stable.is_none())
+        {
             self.webhooks.route(None);
         } else if dropped[2].is_some() {
-            self.route(plugin, plan);
+            self.route(plugin, plan, true);
         }
     }
 
@@ -143,15 +160,17 @@ impl<'a> Revisions<'a> {
         &mut self,
         plugin: &PluginObject,
         plan: &Plan,
-        routed: &watch::Sender<i64>,
+        routed: &watch::Sender<Routed>,
     ) -> Result<(), ActivationError> {
         let stable = self.load_recorded(plan.stable.as_ref()).await;
         let canary = self.load_recorded(plan.canary.as_ref().map(|(revision, ..)| revision)).await;
-        let mut problem = [&stable, &canary].into_iter().find_map(|loaded| loaded.as_ref().err().cloned());
+        let converter = self.load_recorded(plan.converter.as_ref()).await;
+        let mut problem = [&stable, &canary, &converter].into_iter().find_map(|loaded| loaded.as_ref().err().cloned());
         let (stable, canary) = (stable.unwrap_or_default(), canary.unwrap_or_default());
+        self.converter = converter.unwrap_or_default();
         if stable.is_some() || canary.is_some() {
             (self.stable, self.canary) = (stable, canary);
-            self.route(plugin, plan);
+            self.route(plugin, plan, true);
         }
 
         if let Some(spec) = &plan.spec {
@@ -171,10 +190,11 @@ impl<'a> Revisions<'a> {
                 Err(error) => problem = problem.or(Some(error)),
             }
         }
-        if self.route(plugin, plan) {
+        if self.route(plugin, plan, false) {
             has_certificate(self.context).await;
             self.answering = None;
-            routed.send_replace(plan.generation);
+            let revisions = [&self.stable, &self.canary, &self.latest].into_iter().flatten().cloned().collect();
+            routed.send_replace(Routed { generation: plan.generation, revisions });
         } else if let Some(error) = &problem {
             self.webhooks.route(Some(Err(self.log.redact(&error.message).into_owned())));
             // A replica that cannot do what another does must not take that one's place.
@@ -184,7 +204,7 @@ impl<'a> Revisions<'a> {
     }
 
     /// Returns whether any revision answers. The spec's does so by itself only if no other can.
-    fn route(&self, plugin: &PluginObject, plan: &Plan) -> bool {
+    fn route(&self, plugin: &PluginObject, plan: &Plan, is_loading: bool) -> bool {
         let may_run_alone = self.canary.is_none() && plugin.status.rollout_in(Phase::RolledBack).is_none();
         let stable = self.stable.as_ref().or(self.latest.as_ref().filter(|_| may_run_alone));
         let Some(newest) = self.canary.as_ref().or(stable) else { return false };
@@ -199,6 +219,8 @@ impl<'a> Revisions<'a> {
             stable: stable.or(canary.is_none().then_some(newest)).map(|loaded| loaded.revision.clone()),
             canary,
             other: other.map(|loaded| loaded.revision.clone()),
+            converter: self.converter.as_ref().map(|loaded| loaded.revision.clone()),
+            is_loading,
             is_dry_run: newest.spec.mode == Mode::DryRun,
         })));
         true
@@ -232,7 +254,7 @@ impl<'a> Revisions<'a> {
     }
 
     fn all(&self) -> impl Iterator<Item = &Loaded> {
-        [&self.stable, &self.canary, &self.latest].into_iter().flatten()
+        [&self.stable, &self.canary, &self.latest, &self.converter].into_iter().flatten()
     }
 }
 

@@ -66,7 +66,11 @@ impl CallMemory {
             let helm = if manifest.capabilities.charts.is_empty() { 0 } else { budget().limit() / 8 };
             let limit = BASE_BYTES + instances + lists + trace + helm;
             let account = context.revision.resources.state.account();
-            if matches!(context.purpose, Purpose::Request | Purpose::Webhook) { account.claim_for_handler(limit) } else { account.claim(limit) }
+            if matches!(context.purpose, Purpose::Request | Purpose::Webhook) {
+                account.claim_for_handler(limit)
+            } else {
+                account.claim(limit)
+            }
         }))
     }
 

@@ -51,7 +51,7 @@ use crate::{
         kube::ReportWarnings,
         network::{self, HttpLimits},
     },
-    journal::{Blob, CallResult, Change, Review, HostResponse, Journal, JournalContents, Step, Subject, Success},
+    journal::{Blob, CallResult, Change, HostResponse, Journal, JournalContents, Review, Step, Subject, Success},
 };
 
 /// A layer, or the backend at the end of the stack.

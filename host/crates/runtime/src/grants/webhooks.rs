@@ -30,7 +30,8 @@ pub struct WebhookGrants {
 impl WebhookGrants {
     /// Grants all that a manifest asks for.
     pub fn asked_by(manifest: &Manifest, info: &Info) -> Self {
-        let of_kind = |kind| manifest.webhooks.iter().filter(|it| it.kind == kind).flat_map(|it| it.resources()).collect();
+        let of_kind =
+            |kind| manifest.webhooks.iter().filter(|it| it.kind == kind).flat_map(|it| it.resources()).collect();
         let crds = manifest.conversions.iter().filter_map(|conversion| conversion.crd(info));
         Self {
             mutate: of_kind(WebhookKind::Mutating),
@@ -57,7 +58,8 @@ impl WebhookGrants {
 
     /// Returns the field and the entry of something in `other` that this lacks.
     pub fn lacks<'a>(&self, other: &'a Self) -> Option<(&'static str, &'a str)> {
-        let of_kind = |kind| Some((WebhookKind::verb(kind), other.of_kind(kind).iter().find(|it| !self.allows(kind, it))?));
+        let of_kind =
+            |kind| Some((WebhookKind::verb(kind), other.of_kind(kind).iter().find(|it| !self.allows(kind, it))?));
         let converted = other.convert.iter().find(|crd| !self.convert.contains(*crd)).map(|crd| ("convert", crd));
         WebhookKind::BOTH.into_iter().find_map(of_kind).or(converted).map(|(verb, entry)| (verb, entry.as_str()))
     }

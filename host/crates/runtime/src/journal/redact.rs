@@ -107,7 +107,8 @@ impl Redactor {
         if let CallResult::Failed(text)
         | CallResult::Terminal(text)
         | CallResult::Crashed(text)
-        | CallResult::Stopped(text) | CallResult::Denied(text) = result
+        | CallResult::Stopped(text)
+        | CallResult::Denied(text) = result
         {
             self.text(text);
         }

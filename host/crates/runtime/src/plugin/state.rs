@@ -122,7 +122,8 @@ impl PluginState {
     /// worst problem.
     pub fn degradation(&self) -> Option<(&'static str, String)> {
         let join = |(reason, first), (_, next)| (reason, format!("{first}. Also, {next}"));
-        let of_revision = |it: &Arc<ActiveRevision>| it.health.summary().into_iter().chain(it.shortfalls()).reduce(join);
+        let of_revision =
+            |it: &Arc<ActiveRevision>| it.health.summary().into_iter().chain(it.shortfalls()).reduce(join);
         let of_webhooks = self.webhooks.lock().upgrade().and_then(|webhooks| webhooks.degradation());
         of_webhooks.into_iter().chain(self.revisions().iter().find_map(of_revision)).reduce(join)
     }

@@ -84,6 +84,7 @@ pub async fn replay(module: &Module, trace: &Trace, shows_secrets: bool, log: Ar
 }
 
 fn as_value(documents: &[Blob]) -> Value {
-    let read = |json: &Blob| serde_json::from_slice(json).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(json)));
+    let read =
+        |json: &Blob| serde_json::from_slice(json).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(json)));
     documents.iter().map(read).collect()
 }

@@ -157,12 +157,16 @@ impl WebhookPreview {
             if !webhook.match_conditions.is_empty() {
                 unchecked.insert(format!("the matchConditions of the webhook {name}, which are taken to be true"));
             }
-            for (rule, group) in webhook.rules.iter().flat_map(|rule| rule.api_groups.iter().map(move |it| (rule, it))) {
+            for (rule, group) in webhook.rules.iter().flat_map(|rule| rule.api_groups.iter().map(move |it| (rule, it)))
+            {
                 let others = rule.resources.iter().filter(|resource| group == "*" || resource.contains('/'));
                 unchecked.extend(others.map(|it| format!("the webhook {name} on {}", qualified_resource(group, it))));
                 let served = if group == "*" { Vec::new() } else { self.client.resources_in(group).await? };
                 for listed in served.into_iter().filter(|it| it.verbs.iter().any(|verb| verb == "list")) {
-                    if OPERATIONS.iter().any(|operation| rule.covers(*operation, group, &listed.plural, "", |_, _| true)) {
+                    if OPERATIONS
+                        .iter()
+                        .any(|operation| rule.covers(*operation, group, &listed.plural, "", |_, _| true))
+                    {
                         let version_of = |version: &String| match (version.as_str(), group.as_str()) {
                             ("*", _) => listed.kind.api_version.clone(),
                             (_, "") => version.clone(),
@@ -186,7 +190,8 @@ impl WebhookPreview {
             let versions = crds.flat_map(|crd| crd["spec"]["versions"].as_array().into_iter().flatten());
             let stored = versions.filter(|version| version["storage"] == true).find_map(|it| it["name"].as_str());
             if let Some(stored) = stored
-                && let Ok(listed) = self.client.resolve(&Kind::new(&format!("{}/{stored}", kind.group()), &kind.kind)).await
+                && let Ok(listed) =
+                    self.client.resolve(&Kind::new(&format!("{}/{stored}", kind.group()), &kind.kind)).await
             {
                 subject.listed = listed;
             }
@@ -269,7 +274,10 @@ impl Calls<'_> {
         self.met_outage |= record.met_outage();
         self.steps.extend(record.steps);
         let result = CallResult::of(&returned);
-        returned.ok().and_then(Result::ok).ok_or_else(|| anyhow!("{}", result.error().or(result.stop()).unwrap_or_default()))
+        returned
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| anyhow!("{}", result.error().or(result.stop()).unwrap_or_default()))
     }
 
     async fn convert(&mut self, side: &Side, object: &Blob, api_version: &str) -> Result<Blob> {
@@ -337,10 +345,11 @@ impl Calls<'_> {
                 before = admitted.unwrap_or_else(|error| json!({"failed": format!("{error:#}")}));
             }
             let mut warnings = BTreeSet::new();
-            let after = self.admit(new, (listed, object), &stored, operation, &mut warnings).await.unwrap_or_else(|error| {
-                findings.errors.push(format!("on {operation}: {error:#}"));
-                json!({"failed": format!("{error:#}")})
-            });
+            let after =
+                self.admit(new, (listed, object), &stored, operation, &mut warnings).await.unwrap_or_else(|error| {
+                    findings.errors.push(format!("on {operation}: {error:#}"));
+                    json!({"failed": format!("{error:#}")})
+                });
             findings.warnings.extend(warnings.difference(&old_warnings).cloned());
             // A denial is shown by itself, and not as the removal of every line of the object.
             let is_object = |side: &Value| side.get("kind").is_some();

@@ -361,7 +361,10 @@ impl Analysis {
     fn fail_if_regressed(&self, plan: &RolloutPlan) {
         let has_regressed =
             plan.webhook_failure.is_some() || self.failures.lock().regressed(plan.tolerated_failures).is_some();
-        if plan.rolls_back && has_regressed && self.failure_reason().is_some_and(|reason| self.rollback_reason.set(reason).is_ok()) {
+        if plan.rolls_back
+            && has_regressed
+            && self.failure_reason().is_some_and(|reason| self.rollback_reason.set(reason).is_ok())
+        {
             self.rollout.failed.notify_one();
         }
     }

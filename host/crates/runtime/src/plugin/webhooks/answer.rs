@@ -210,7 +210,8 @@ mod tests {
     fn a_changed_object_becomes_the_least_patch() {
         let object = json!({"apiVersion": "a/v1", "kind": "A", "spec": {"big": u64::MAX, "port": 80}});
         let verdict = verdict(json!({"allowed": true, "object": object}), WebhookKind::Mutating).unwrap();
-        let expected = json!([{"op": "add", "path": "/spec/port", "value": 80}, {"op": "remove", "path": "/spec/a~1b"}]);
+        let expected =
+            json!([{"op": "add", "path": "/spec/port", "value": 80}, {"op": "remove", "path": "/spec/a~1b"}]);
         assert_eq!(json!(verdict.patch), expected);
         assert_eq!(verdict.changes(), "set /spec/port\nremoved /spec/a~1b\n");
     }

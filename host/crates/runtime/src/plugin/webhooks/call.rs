@@ -121,7 +121,8 @@ impl Webhooks {
         match &returned {
             Err(Fault::Timeout(GoDuration(limit))) if *limit == allowed => {
                 let limit = GoDuration(allowed);
-                result = CallResult::Crashed(format!("it did not answer within the {limit} that the API server left it"));
+                result =
+                    CallResult::Crashed(format!("it did not answer within the {limit} that the API server left it"));
             }
             Err(Fault::Trap { .. } | Fault::Memory(_)) => _ = revision.metrics[question.webhook()].panics.inc(),
             _ => {}
@@ -157,10 +158,10 @@ impl Webhooks {
 
         // The API server converts on every read, and that would push all else out of the history.
         if question.admission.is_some() || answer.is_err() || self.state.traces_successes() {
-            let review = record.env.is_some().then(|| RecordedReview {
-                asked: question.review.clone(),
-                returned: returned.unwrap_or_default(),
-            });
+            let review = record
+                .env
+                .is_some()
+                .then(|| RecordedReview { asked: question.review.clone(), returned: returned.unwrap_or_default() });
             let mut reconciled = Reconciled {
                 controller: history_name(question.webhook(), question.kind),
                 key: question.key.clone(),

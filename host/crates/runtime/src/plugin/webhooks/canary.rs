@@ -87,7 +87,8 @@ impl Webhooks {
                 webhook => format!("in its webhook {webhook} on"),
             };
             let (title, Question { kind: (_, kind), key, .. }) = (canary.revision.module.title(), question);
-            let reason = format!("{title} fails {what} {kind} {key}, where the old revision does not: {}", failure.error);
+            let reason =
+                format!("{title} fails {what} {kind} {key}, where the old revision does not: {}", failure.error);
             self.regression.send_if_modified(|known| {
                 let is_new = known.as_ref().is_none_or(|known| known.rollout != canary.rollout);
                 if is_new {

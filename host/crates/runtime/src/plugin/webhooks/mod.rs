@@ -18,22 +18,24 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-pub use self::{
-    answer::{AdmissionRequest, Verdict},
-    canary::{Canary, Regression},
-    revision::WebhookRevision,
-};
 use self::{
     answer::Identity,
     call::{Answer, Question, history_name},
     canary::Regressions,
     revision::Interest,
 };
+pub use self::{
+    answer::{AdmissionRequest, Verdict},
+    canary::{Canary, Regression},
+    revision::WebhookRevision,
+};
 use super::{Explanation, Host, PluginState};
 use crate::journal::{Blob, Review};
 
 /// A guest holds several copies of what it converts, so one call gets this part of its memory.
 const BATCHES_PER_MEMORY: u64 = 128;
+/// A new CRD is applied a moment before the Plugin that can read it.
+const PLUGIN_FOLLOWS_WITHIN: Duration = Duration::from_secs(1);
 /// For this long, a failure shows in the Plugin's status.
 const FAILURE_LASTS: Duration = Duration::from_secs(60);
 
@@ -45,6 +47,10 @@ pub struct Routing {
     pub canary: Option<Canary>,
     /// A revision that does not run. It gets what only it can read, as the cluster may already have its CRDs.
     pub other: Option<Arc<WebhookRevision>>,
+    /// An earlier revision. It gets the conversions that a CRD still calls for, and that no other can make.
+    pub converter: Option<Arc<WebhookRevision>>,
+    /// Whether a revision is being loaded, for which a request that none of these can read should wait.
+    pub is_loading: bool,
     /// Whether each request is allowed as it is, whatever the plugin says of it.
     pub is_dry_run: bool,
 }
@@ -67,7 +73,7 @@ impl Routing {
     fn revisions(&self, key: &Key) -> impl Iterator<Item = &Arc<WebhookRevision>> + Clone {
         let canary = self.canary.as_ref().map(|canary| (&canary.revision, canary.share.covers(key)));
         let [first, later] = [true, false].map(|covers| canary.filter(|it| it.1 == covers).map(|it| it.0));
-        [first, self.stable.as_ref(), later, self.other.as_ref()].into_iter().flatten()
+        [first, self.stable.as_ref(), later, self.other.as_ref(), self.converter.as_ref()].into_iter().flatten()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<WebhookRevision>> {
@@ -129,8 +135,13 @@ impl Webhooks {
         json: Blob,
         deadline: Instant,
     ) -> Result<Verdict, String> {
-        let routing = self.routing_by(deadline).await?;
         let key = request.key();
+        let can_read = |routing: &Routing| {
+            let mut interests = routing.revisions(&key).map(|revision| revision.interest(webhook, request));
+            !matches!(interests.next(), Some(Interest::OtherVersion))
+                || interests.any(|interest| matches!(interest, Interest::Reads(_)))
+        };
+        let routing = self.routing_by(deadline, can_read).await?;
         if let Some(revision) = routing.revisions(&key).next() {
             revision.wait_for_namespace(key.namespace.as_deref()).await;
         }
@@ -154,9 +165,7 @@ impl Webhooks {
             summary: request.summary(),
             deadline,
         };
-        let can_stand_in = |old: &WebhookRevision| {
-            matches!(old.interest(webhook, request), Interest::Reads(other) if other.kind == declared.kind)
-        };
+        let can_stand_in = |old: &WebhookRevision| matches!(old.interest(webhook, request), Interest::Reads(other) if other.kind == declared.kind);
         let answer = self.ask(&routing, revision, can_stand_in, &question).await;
         match routing.is_dry_run {
             true => Ok(Verdict::allow()),
@@ -171,12 +180,19 @@ impl Webhooks {
         api_version: &str,
         deadline: Instant,
     ) -> Result<Vec<Blob>, String> {
-        let routing = self.routing_by(deadline).await?;
+        let identify = |(position, object): (usize, &Blob)| {
+            let identity = Identity::parse(object).map_err(|error| format!("object {position}: {error}"))?;
+            Ok((identity.kind(), identity.key()))
+        };
+        let identities: Vec<_> = objects.iter().enumerate().map(identify).collect::<Result<_, String>>()?;
+        let can_convert = |routing: &Routing| {
+            let mut others = identities.iter().filter(|(kind, _)| kind.api_version != api_version);
+            others.all(|(kind, key)| routing.revisions(key).any(|revision| revision.converts(kind, api_version)))
+        };
+        let routing = self.routing_by(deadline, can_convert).await?;
         // The positions of the objects, by the revision that gets them and by their kind.
         let mut groups = HashMap::<(usize, Kind), (&Arc<WebhookRevision>, Vec<(usize, Key)>)>::new();
-        for (position, object) in objects.iter().enumerate() {
-            let identity = Identity::parse(object).map_err(|error| format!("object {position}: {error}"))?;
-            let (kind, key) = (identity.kind(), identity.key());
+        for (position, (kind, key)) in identities.into_iter().enumerate() {
             if kind.api_version != api_version {
                 let revision = routing.revisions(&key).find(|revision| revision.converts(&kind, api_version));
                 let revision =
@@ -230,9 +246,26 @@ impl Webhooks {
         answered.map_err(|failure| self.failed(&failure.error))
     }
 
-    async fn routing_by(&self, deadline: Instant) -> Result<Arc<Routing>, String> {
+    /// Waits for a routing that `can_answer`, for as long as there is reason to expect one.
+    async fn routing_by(
+        &self,
+        deadline: Instant,
+        can_answer: impl Fn(&Routing) -> bool,
+    ) -> Result<Arc<Routing>, String> {
         let mut routing = self.routing.subscribe();
-        let known = timeout_at(deadline, routing.wait_for(Option::is_some)).await;
+        let is_fit = |known: &Option<Result<Arc<Routing>, String>>| {
+            known.as_ref().is_some_and(|known| known.as_deref().ok().is_none_or(&can_answer))
+        };
+        let soon = deadline.min(Instant::now() + PLUGIN_FOLLOWS_WITHIN);
+        if let Ok(Ok(Some(Ok(routing)))) =
+            timeout_at(soon, routing.wait_for(is_fit)).await.map(|it| it.map(|it| it.clone()))
+        {
+            return Ok(routing);
+        }
+        let is_final = |known: &Option<Result<Arc<Routing>, String>>| {
+            is_fit(known) || matches!(known, Some(Ok(routing)) if !routing.is_loading)
+        };
+        let known = timeout_at(deadline, routing.wait_for(is_final)).await;
         match known.ok().and_then(|known| known.ok()?.clone()) {
             Some(Ok(routing)) => Ok(routing),
             Some(Err(error)) => Err(format!("the kubegraft plugin {} cannot run: {error}", self.plugin())),

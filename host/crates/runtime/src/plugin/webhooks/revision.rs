@@ -9,6 +9,7 @@ use kubegraft_api::{
 use kubegraft_sandbox::Module;
 use kubegraft_telemetry::WebhookMetrics;
 use parking_lot::RwLock;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -16,6 +17,7 @@ use tracing::Instrument;
 use super::{Webhooks, answer::AdmissionRequest};
 use crate::{
     call::RevisionContext,
+    grants::Confinement,
     plugin::{ActivationError, Candidate, swap::new_resources},
 };
 
@@ -54,7 +56,8 @@ impl WebhookRevision {
         let module = if manifest.reuse_instances { module.reusing_instances() } else { module };
         let names = manifest.webhooks.iter().map(|webhook| webhook.name.as_str());
         let names = names.chain((!manifest.conversions.is_empty()).then_some(""));
-        let metrics = names.map(|name| (name.to_owned(), webhooks.host.metrics().webhook(&state.plugin, name))).collect();
+        let metrics =
+            names.map(|name| (name.to_owned(), webhooks.host.metrics().webhook(&state.plugin, name))).collect();
 
         let (plugin, resources) = (state.plugin.clone(), new_resources(state, &tracing::Span::current()));
         let context_of = move |candidate: &Candidate| candidate.context(&plugin, resources.clone());
@@ -98,6 +101,20 @@ impl WebhookRevision {
         &self.manifest
     }
 
+    pub fn confinement(&self) -> Confinement {
+        self.context.read().grants.confinement.clone()
+    }
+
+    /// Whether it converts between all versions of a CRD that the cluster has.
+    pub fn converts_all_of(&self, crd: &Value) -> bool {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let spec = &crd["spec"];
+        spec["versions"].as_array().into_iter().flatten().all(|version| {
+            let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+            self.converts(&Kind::new(&api_version, &text(&spec["names"]["kind"])), &api_version)
+        })
+    }
+
     pub(super) fn context(&self) -> Arc<RevisionContext> {
         self.context.read().clone()
     }
@@ -107,7 +124,10 @@ impl WebhookRevision {
         let tenants = self.context.read().tenants.clone();
         let Some((tenants, namespace)) = tenants.zip(namespace) else { return };
         let deadline = Instant::now() + NAMESPACE_SEEN_WITHIN;
-        while !tenants.selects(namespace) && self.context().grants.confinement.selector.is_some() && Instant::now() < deadline {
+        while !tenants.selects(namespace)
+            && self.context().grants.confinement.selector.is_some()
+            && Instant::now() < deadline
+        {
             sleep(NAMESPACE_SEEN_WITHIN / 50).await;
         }
     }

@@ -143,8 +143,17 @@ impl Worker {
         }
         let object_version = primary.primary.find(key).as_deref().map(object_version_of);
         let controller = self.name.clone();
-        let reconciled =
-            Reconciled { controller, key: key.clone(), id, took, woken_by, record, dry_run_changes, result, review: None };
+        let reconciled = Reconciled {
+            controller,
+            key: key.clone(),
+            id,
+            took,
+            woken_by,
+            record,
+            dry_run_changes,
+            result,
+            review: None,
+        };
         let redacted = self.state.record(revision, reconciled).await;
         let outcome = self.report(returned.as_ref().err(), &redacted, outage.is_some());
 
@@ -212,7 +221,9 @@ impl Worker {
     /// The one place that turns the end of a call into a log line, metrics and the queue's next step.
     fn report(&self, fault: Option<&Fault>, result: &CallResult, is_in_outage: bool) -> Outcome {
         let (outcome, counted) = match result {
-            CallResult::Done | CallResult::Stopped(_) | CallResult::Allowed | CallResult::Denied(_) => (Outcome::Done, ReconcileResult::Success),
+            CallResult::Done | CallResult::Stopped(_) | CallResult::Allowed | CallResult::Denied(_) => {
+                (Outcome::Done, ReconcileResult::Success)
+            }
             CallResult::Requeue => (Outcome::Requeue, ReconcileResult::Requeue),
             CallResult::RequeueAfter(delay) => (Outcome::RequeueAfter(delay.0), ReconcileResult::RequeueAfter),
             CallResult::Failed(_) => (Outcome::Failed, ReconcileResult::Error),

@@ -14,7 +14,9 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     call::RevisionContext,
-    journal::{CallResult, Change, Effects, HostResponse, Journal, JournalContents, RecordedReview, Step, Subject, Trace},
+    journal::{
+        CallResult, Change, Effects, HostResponse, Journal, JournalContents, RecordedReview, Step, Subject, Trace,
+    },
     plugin::{
         PluginState,
         history::{Entry, TracePolicy},
@@ -45,8 +47,7 @@ pub(in crate::plugin) struct Reconciled {
 impl PluginState {
     /// A journal that keeps as much as a reconcile's records need.
     pub(in crate::plugin) fn journal(&self, context: &RevisionContext) -> Journal {
-        let is_whole =
-            self.records.folder.is_some() || self.trace_policy.lock().is_some() || context.grants.is_dry_run;
+        let is_whole = self.records.folder.is_some() || self.trace_policy.lock().is_some() || context.grants.is_dry_run;
         if is_whole { Journal::whole(RecordedEnv::real()) } else { Journal::default() }
     }
 
@@ -122,7 +123,12 @@ impl PluginState {
     }
 
     /// Writes the file, if one is wanted. Returns the trace for the history, if one is wanted there.
-    async fn trace(&self, module: &Module, context: &RevisionContext, reconciled: &Reconciled) -> Result<Option<Arc<[u8]>>> {
+    async fn trace(
+        &self,
+        module: &Module,
+        context: &RevisionContext,
+        reconciled: &Reconciled,
+    ) -> Result<Option<Arc<[u8]>>> {
         let Reconciled { controller, key, record, result, review, .. } = reconciled;
         // A dry run's record has responses that no plugin is given, so it could not be replayed.
         let is_replayable = record.env.is_some() && !context.grants.is_dry_run;

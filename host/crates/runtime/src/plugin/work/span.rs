@@ -62,7 +62,9 @@ impl ReconcileSpan {
     /// The results are those of `controller_runtime_reconcile_total`.
     pub fn end(mut self, result: &CallResult) {
         let (result, error_type) = match result {
-            CallResult::Done | CallResult::Allowed | CallResult::Denied(_) | CallResult::Stopped(_) => ("success", None),
+            CallResult::Done | CallResult::Allowed | CallResult::Denied(_) | CallResult::Stopped(_) => {
+                ("success", None)
+            }
             CallResult::Requeue => ("requeue", None),
             CallResult::RequeueAfter(_) => ("requeue_after", None),
             CallResult::Failed(_) => ("error", Some("failed")),
