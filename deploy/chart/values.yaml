@@ -65,7 +65,7 @@ shutdownTimeout: 20s
 # The memory limit is the host's budget. Plugins, their caches, the compiler and helm take turns within it.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  limits: {memory: 2Gi}
+  limits: {memory: 4Gi}
 # The most that compiling one module may take. The memory limit may allow less.
 compileMemory: 2Gi
 

@@ -5,6 +5,7 @@ mod catapult;
 mod chart;
 mod compatibility;
 mod conformance;
+mod controller_runtime;
 mod dependencies;
 mod fleet;
 mod guarantees;

@@ -6,6 +6,7 @@ mod install;
 mod languages;
 mod memory;
 mod node;
+mod operators;
 mod outage;
 mod patience;
 mod registry;

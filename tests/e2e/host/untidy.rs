@@ -126,8 +126,8 @@ fn input_past_a_limit_is_refused_at_once() {
 
     let config = ["inspect", widget.to_str().unwrap(), "--config"];
     for (args, file, problem) in [
-        (&["inspect"][..], &*huge, "over the limit of 64Mi"),
-        (&["inspect"], Path::new("/dev/zero"), "over the limit of 64Mi"),
+        (&["inspect"][..], &*huge, "over the limit of 256Mi"),
+        (&["inspect"], Path::new("/dev/zero"), "over the limit of 256Mi"),
         (&["replay"], &huge, "over the limit of 256Mi"),
         (&["status", "--kubeconfig"], &huge, "over the limit of 64Mi"),
         (&["status", "--kubeconfig"], Path::new("/dev/zero"), "over the limit of 64Mi"),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueHint};
 use kubegraft_devtools::write_if_changed;
-use kubegraft_project::{Language, OUTPUT_FOLDER, Project};
+use kubegraft_project::{Language, Layout, OUTPUT_FOLDER, Project};
 use kubegraft_runtime::{Sandbox, plugin::check_plugin_name};
 use kubegraft_sandbox::Module;
 use kubegraft_telemetry::{LogFormat, init_logging};
@@ -28,6 +28,8 @@ pub(super) struct Build {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
     sandbox: SandboxFlags,
 }
 
@@ -35,7 +37,8 @@ impl Build {
     pub async fn execute(self) -> Result<()> {
         // The log shows the message of a plugin that panics, even one that goes to its stderr.
         init_logging(LogFormat::Text, tracing::Level::INFO);
-        let project = Project::open(self.dir.as_deref().unwrap_or(Path::new(".")), self.lang)?;
+        let project =
+            Project::open(self.dir.as_deref().unwrap_or(Path::new(".")), self.lang)?.with_layout(&self.layout)?;
         self.output.as_deref().map_or(Ok(()), check_output)?;
         let config = read_config(self.config.as_deref()).await?;
 

@@ -35,7 +35,7 @@ pub(super) struct SandboxFlags {
     /// Where to keep modules and compiled code [default: kubegraft in the user's cache folder]
     #[arg(long, value_name = "DIR", env = "KUBEGRAFT_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
-    /// How much memory the process may use, with its children [default: its cgroup's limit, or else 2Gi]
+    /// How much memory the process may use, with its children [default: its cgroup's limit, or else 4Gi]
     #[arg(id = "memory_budget", long = "memory-budget", value_name = "SIZE", value_parser = set_memory_budget)]
     _memory_budget: Option<ByteSize>,
     /// The most memory that compiling one module may take, if the memory budget allows that much

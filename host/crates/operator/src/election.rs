@@ -107,7 +107,7 @@ impl Election {
     pub(super) async fn campaign(&self, identity: &str, stop: &CancellationToken) {
         let fields = format!("metadata.name={}", self.name).parse().unwrap_or_default();
         let query = Query { namespace: Some(self.namespace.clone()), fields, ..Query::default() };
-        let scope = Scope { kind: kind(), query, metadata_only: true };
+        let scope = Scope::new(kind(), query, true);
         let (changed, _subscription) = InformerHandle::unshared(&self.client, scope).changes();
 
         let mut seen = ObservedLease::new(None);

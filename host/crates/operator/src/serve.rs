@@ -124,7 +124,7 @@ impl Operator {
             client.username().await.context("cannot tell who the host is; it needs Kubernetes 1.28 or later")?;
         let open = |kind, labels, metadata_only| {
             let query = Query { namespace: Some(settings.namespace.clone()), labels, ..Query::default() };
-            InformerHandle::unshared(client, Scope { kind, query, metadata_only })
+            InformerHandle::unshared(client, Scope::new(kind, query, metadata_only))
         };
         let plugins = open(crd::kind(), settings.selector.clone(), false);
         let references =

@@ -4,6 +4,7 @@
 
 mod build;
 mod name;
+mod operator;
 mod scaffold;
 mod sources;
 
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
-pub use self::{name::Name, scaffold::scaffold};
+pub use self::{name::Name, operator::Layout, scaffold::scaffold};
 
 pub const OUTPUT_FOLDER: &str = "dist";
 
@@ -45,6 +46,8 @@ pub struct Project {
     /// The path is absolute, since tools are run inside it.
     dir: PathBuf,
     language: Language,
+    /// It is set for an operator that is written on controller-runtime.
+    layout: Option<Layout>,
 }
 
 impl Project {
@@ -70,7 +73,18 @@ impl Project {
                 bail!("{} has both {} and {}; choose with --lang", name_of(dir), one.marker(), other.marker())
             }
         };
-        Ok(Some(Self { dir: dir.canonicalize()?, language }))
+        let layout = (language == Language::Go && operator::is_operator(dir)).then(Layout::default);
+        Ok(Some(Self { dir: dir.canonicalize()?, language, layout }))
+    }
+
+    /// Says where an operator's parts are.
+    pub fn with_layout(self, layout: &Layout) -> Result<Self> {
+        ensure!(
+            self.layout.is_some() || *layout == Layout::default(),
+            "--main, --rbac, --crds and --webhooks are for a Go module that requires controller-runtime, and {} is none",
+            self.dir.display()
+        );
+        Ok(Self { layout: self.layout.and(Some(layout.clone())), ..self })
     }
 
     /// The files whose change calls for another build.

@@ -13,7 +13,7 @@ use clap::ValueEnum;
 use super::{Language, Name};
 
 /// Each file as `<value of --lang, or common>/<path>`, with its text. See `build.rs`.
-const TEMPLATES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/templates.rs"));
+pub(super) const TEMPLATES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/templates.rs"));
 
 /// Fills `dir`, which must be absent or empty, with a template and its SDK.
 pub fn scaffold(dir: &Path, name: &Name, language: Language) -> Result<()> {

@@ -2,13 +2,16 @@
 
 wasmtime::component::bindgen!({
     path: "wit",
-    world: "controller-with-webhooks",
+    world: "program",
     imports: {
         "kubegraft:controller/runtime.config": trappable,
         "kubegraft:controller/runtime.namespace": trappable,
         "kubegraft:controller/runtime.plugin-name": trappable,
         "kubegraft:controller/runtime.log": trappable,
         "kubegraft:controller/runtime.measure": trappable,
+        "kubegraft:controller/manager.enqueue": trappable,
+        "kubegraft:controller/manager.export-metrics": trappable,
+        "kubegraft:controller/manager.indexed": trappable,
         default: async | trappable,
     },
     exports: { default: async },

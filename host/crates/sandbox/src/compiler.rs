@@ -33,7 +33,9 @@ const INVALID: u8 = 3;
 /// The first estimate of what a module takes: this much, and so much for each of its bytes. It is above what was
 /// measured for modules in Rust, Go and JavaScript.
 const BASE_BYTES: u64 = 96 << 20;
-const BYTES_PER_BYTE: u64 = 32;
+const BYTES_PER_BYTE: u64 = 16;
+/// Up to this size, each byte counts twice. A few large functions can outweigh the rest of a small module.
+const SMALL_MODULE: u64 = 16 << 20;
 
 /// A process to compile modules in, and what one module may cost.
 #[derive(Clone, Debug)]
@@ -75,7 +77,8 @@ impl Compiler {
         busy: impl Fn() -> F,
     ) -> Result<(Vec<u8>, Claim)> {
         let most = self.memory.0.min(budget().largest_compilation());
-        let mut bytes = most.min(BASE_BYTES + BYTES_PER_BYTE * module.len() as u64);
+        let size = module.len() as u64;
+        let mut bytes = most.min(BASE_BYTES + BYTES_PER_BYTE * (size + size.min(SMALL_MODULE)));
         let mut deadline = Instant::now() + self.timeout.min(Duration::from_secs(u32::MAX.into()));
         loop {
             let claim = budget().claim_for_compiler(bytes);

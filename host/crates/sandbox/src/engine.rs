@@ -67,9 +67,9 @@ pub(super) struct Shared {
     pub ticker: Ticker,
     pub calls_begun: AtomicU64,
     /// A call waits here, rather than fail on a full pool. One slot is a memory and its tables.
-    pub slots: Semaphore,
+    pub slots: Arc<Semaphore>,
     /// Webhooks have slots of their own, since the calls that hold the others may be waiting for them.
-    pub webhook_slots: Semaphore,
+    pub webhook_slots: Arc<Semaphore>,
     /// The instances that are kept between calls have slots of their own, so they never make a call wait.
     pub idle_slots: Arc<Semaphore>,
     max_calls: u32,
@@ -113,8 +113,8 @@ impl Engine {
             keep_modules_in: options.keep_modules_in,
             ticker,
             calls_begun: AtomicU64::new(0),
-            slots: Semaphore::new(max_calls as usize),
-            webhook_slots: Semaphore::new(webhooks as usize),
+            slots: Arc::new(Semaphore::new(max_calls as usize)),
+            webhook_slots: Arc::new(Semaphore::new(webhooks as usize)),
             idle_slots: Arc::new(Semaphore::new(idle as usize)),
             max_calls,
         })))

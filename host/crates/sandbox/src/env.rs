@@ -51,11 +51,16 @@ impl RecordedEnv {
 
     /// Stops the time of day, so that two calls write the same time however often each looks at the clock.
     pub fn frozen() -> Self {
-        Self { is_frozen: true, ..Self::real() }
+        Self::real().freeze()
     }
 
     pub fn recorded(seed: [u8; 32], began: Timestamp, readings: Vec<u64>) -> Self {
         Self { seed, began, readings: Arc::new(Mutex::new(readings)), cursor: Arc::default(), is_frozen: false }
+    }
+
+    /// Has the time of day stay at `began`.
+    pub fn freeze(self) -> Self {
+        Self { is_frozen: true, ..self }
     }
 
     /// Keeps the time of day, and gives the key random values and readings of its own.

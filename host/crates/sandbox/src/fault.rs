@@ -5,8 +5,9 @@ use kubegraft_api::{
     model::clip,
 };
 use wasmtime::{WasmBacktrace, component::ResourceTableError};
+use wasmtime_wasi::I32Exit;
 
-use super::{bindings::types::Failure, guest::MAX_HANDLES};
+use super::{Log, bindings::types::Failure, guest::MAX_HANDLES};
 
 /// How much of a plugin's own error message is kept.
 pub const MAX_ERROR_BYTES: usize = 4096;
@@ -28,6 +29,8 @@ pub enum Fault {
     Memory(ByteSize),
     #[error("the plugin holds over {MAX_HANDLES} handles; drop each when done with it")]
     Handles,
+    #[error("the host has no room to keep the plugin's instance; raise --max-calls")]
+    NoRoom,
     /// See [`CallHost::stop_reason`](crate::CallHost::stop_reason).
     #[error("{0}")]
     Stopped(String),
@@ -36,12 +39,13 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// A panic traps as `unreachable`, so the reason is in `last_error`, the error logged just before.
-    pub(super) fn trap(error: &wasmtime::Error, last_error: Option<String>) -> Self {
+    /// A panic traps as `unreachable`, so the reason is the error that was logged just before.
+    pub(super) fn trap(error: &wasmtime::Error, log: &Log) -> Self {
         if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) {
             return Self::Handles;
         }
-        let backtrace = error.downcast_ref::<WasmBacktrace>().map(|backtrace| {
+        let has_exited = error.downcast_ref::<I32Exit>().is_some();
+        let backtrace = error.downcast_ref::<WasmBacktrace>().filter(|_| !has_exited).map(|backtrace| {
             let names = backtrace.frames().iter().map(|frame| match frame.func_name() {
                 Some(name) => clip(&format!("{:#}", rustc_demangle::demangle(name)), 200),
                 None => format!("function {}", frame.func_index()),
@@ -51,7 +55,12 @@ impl Fault {
             names[own..].iter().take(BACKTRACE_FRAMES).map(String::as_str).collect::<Vec<_>>().join(" <- ")
         });
         let mut cause = clip(error.root_cause().to_string().trim_start_matches("wasm trap: "), 1024);
-        cause.extend(last_error.map(|words| format!(", after: {words}")));
+        let mut last_words = log.last_error();
+        if has_exited {
+            cause = "it exited".to_owned();
+            last_words = last_words.or_else(|| log.first_on_stderr());
+        }
+        cause.extend(last_words.map(|words| format!(", after: {words}")));
         Self::Trap { cause, backtrace }
     }
 

@@ -13,7 +13,9 @@ use wasmtime::{CallHook, CallHookHandler, Engine, Store, StoreContextMut, Update
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{RequestOptions, WasiBody, WasiHttpCtx};
 
-use super::{Log, RecordedEnv, budget::MemoryLimiter, env, http::HttpHooks, output::Output, ticker::TICK};
+use super::{
+    Log, RecordedEnv, budget::MemoryLimiter, env, http::HttpHooks, output::Output, process::Process, ticker::TICK,
+};
 
 /// What a guest can make the host allocate for the arguments of one import, or for a result.
 const MAX_TRANSFER_BYTES: usize = 32 << 20;
@@ -33,6 +35,8 @@ pub trait CallHost: Any + Send + Sync {
     fn note_cpu_time(&self, used: Duration);
     /// Whether the call may run in an instance that has run before, and leave it for the next.
     fn may_share_instance(&self) -> bool;
+    /// Whether it is a call of a revision that runs, and not a replay or one call's dry run.
+    fn is_revisions_own(&self) -> bool;
     /// Whether the API server is waiting for the call.
     fn is_webhook(&self) -> bool;
     /// Whether the call may have left a connection open, which must not outlast it.
@@ -58,6 +62,9 @@ pub struct StoreData {
     pub(super) http: WasiHttpCtx,
     /// This is built on first use, since most calls never use WASI.
     wasi: Option<(WasiCtx, [Output; 2])>,
+    pub(super) process: Option<Arc<Process>>,
+    /// Whether the instance outlasts the call, whose recorded clocks and random values it then cannot have.
+    pub(super) is_single: bool,
     /// How many `cluster` handles are open.
     pub clusters: usize,
     /// When the guest called its first import since it last yielded.
@@ -106,6 +113,8 @@ impl StoreData {
             table,
             http,
             wasi: None,
+            process: None,
+            is_single: false,
             clusters: 0,
             running_since: None,
             finished_calls: 0,
@@ -152,9 +161,12 @@ impl WasiView for StoreData {
         let (ctx, _) = self.wasi.get_or_insert_with(|| {
             let outputs = ["stdout", "stderr"].map(|stream| Output::new(self.log.clone(), stream));
             let mut wasi = WasiCtx::builder();
-            if let Some(recorded) = self.hooks.call.as_ref().and_then(|call| call.recorded_env()) {
+            if let Some(recorded) = self.hooks.call.as_ref().and_then(|call| call.recorded_env())
+                && !self.is_single
+            {
                 env::provide(&mut wasi, recorded);
             }
+            self.process.iter().for_each(|process| process.provide(&mut wasi));
             let ctx = wasi
                 .stdout(outputs[0].clone())
                 .stderr(outputs[1].clone())

@@ -17,6 +17,7 @@ mod http;
 mod log;
 mod module;
 mod output;
+mod process;
 mod ticker;
 
 pub use budget::metered;
@@ -27,3 +28,4 @@ pub use fault::{Fault, MAX_ERROR_BYTES, Returned};
 pub use guest::{CallHost, StoreData};
 pub use log::Log;
 pub use module::{Module, kept_module};
+pub use process::Discovered;

@@ -22,6 +22,7 @@ struct LogState {
     is_muted: bool,
     lines: usize,
     last_error: Option<String>,
+    first_on_stderr: Option<String>,
 }
 
 impl Log {
@@ -36,6 +37,19 @@ impl Log {
     /// The last line, if it was an error.
     pub fn last_error(&self) -> Option<String> {
         self.0.lock().last_error.clone()
+    }
+
+    /// A program that exits says why here first, and then prints its usage or its stack.
+    pub fn first_on_stderr(&self) -> Option<String> {
+        self.0.lock().first_on_stderr.clone()
+    }
+
+    /// Logs a line of the guest's stdout or stderr.
+    pub(crate) fn write_output(&self, stream: &str, line: &str) {
+        if stream == "stderr" {
+            self.0.lock().first_on_stderr.get_or_insert_with(|| clip(line, MAX_FIELD_BYTES));
+        }
+        self.write(Level::INFO, line, &[("stream".to_owned(), stream.to_owned())]);
     }
 
     pub fn write(&self, level: Level, message: &str, fields: &[(String, String)]) {

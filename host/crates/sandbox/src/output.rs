@@ -63,8 +63,7 @@ impl Lines {
     fn emit(&mut self) {
         let line = self.partial.trim_ascii_end();
         if !line.is_empty() {
-            let fields = [("stream".to_owned(), self.stream.to_owned())];
-            self.log.write(tracing::Level::INFO, &String::from_utf8_lossy(line), &fields);
+            self.log.write_output(self.stream, &String::from_utf8_lossy(line));
         }
         self.partial.clear();
     }

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread::{self, Thread},
     time::Duration,
@@ -14,23 +14,42 @@ use wasmtime::Engine;
 /// A guest holds a thread of the runtime for at most this long before it yields.
 pub(super) const TICK: Duration = Duration::from_millis(2);
 
+/// While calls are short and frequent, the ticker only looks this often whether one has lasted. Waking it for each
+/// would cost more than a tenth of a short call.
+const LOOK_EVERY: Duration = Duration::from_millis(8);
+
 /// The ticker has a thread of its own, since spinning guests could keep a task from ever running. It sleeps while no
 /// call is in flight.
 pub(super) struct Ticker {
-    calls: Arc<AtomicUsize>,
+    calls: Arc<Calls>,
     thread: Thread,
+}
+
+#[derive(Default)]
+struct Calls {
+    in_flight: AtomicUsize,
+    /// Whether one has begun since the ticker last looked. While this is set, the ticker does not park.
+    is_recent: AtomicBool,
 }
 
 impl Ticker {
     pub fn start(engine: Engine) -> std::io::Result<Self> {
-        let calls = Arc::new(AtomicUsize::new(0));
+        let calls = Arc::<Calls>::default();
         let watched = Arc::downgrade(&calls);
         let run = move || {
-            while let Some(idle) = watched.upgrade().map(|calls| calls.load(Ordering::Acquire) == 0) {
-                if idle {
-                    thread::park();
+            let look = |calls: Arc<Calls>| {
+                let is_busy = calls.in_flight.load(Ordering::SeqCst) > 0;
+                (is_busy, is_busy || calls.is_recent.swap(false, Ordering::SeqCst))
+            };
+            while let Some(seen) = watched.upgrade().map(look) {
+                match seen {
+                    (true, _) => thread::sleep(TICK),
+                    (false, true) => thread::park_timeout(LOOK_EVERY),
+                    (false, false) => {
+                        thread::park();
+                        thread::sleep(TICK);
+                    }
                 }
-                thread::sleep(TICK);
                 engine.increment_epoch();
             }
         };
@@ -39,7 +58,8 @@ impl Ticker {
 
     /// Keeps the epoch advancing until the guard is dropped.
     pub fn keep_ticking(&self) -> Ticking<'_> {
-        if self.calls.fetch_add(1, Ordering::AcqRel) == 0 {
+        self.calls.in_flight.fetch_add(1, Ordering::SeqCst);
+        if !self.calls.is_recent.swap(true, Ordering::SeqCst) {
             self.thread.unpark();
         }
         Ticking(self)
@@ -58,6 +78,6 @@ pub(super) struct Ticking<'a>(&'a Ticker);
 
 impl Drop for Ticking<'_> {
     fn drop(&mut self) {
-        self.0.calls.fetch_sub(1, Ordering::AcqRel);
+        self.0.calls.in_flight.fetch_sub(1, Ordering::SeqCst);
     }
 }

@@ -4,6 +4,7 @@
 
 mod certificate;
 mod declared;
+mod exported;
 mod filter;
 mod logging;
 mod metrics;
@@ -19,6 +20,7 @@ mod webhook;
 
 pub use certificate::ServingCertificate;
 pub use declared::DeclaredMetric;
+pub use exported::ExportedMetrics;
 pub use filter::{Decision, Reviewer};
 pub use logging::{LogFormat, init_logging};
 pub use metrics::{ControllerMetrics, Metrics, QueueMetrics, ReconcileResult, count_request};

@@ -25,6 +25,7 @@ use prometheus_client::{
 use super::{
     Running, Sampled, Samples,
     declared::{self, DeclaredMetric, escape},
+    exported::{self, ExportedMetrics},
     process,
     webhook::{self, WebhookMetrics},
 };
@@ -42,6 +43,7 @@ pub struct Metrics {
     controllers: Mutex<Vec<Weak<ControllerMetrics>>>,
     webhooks: Mutex<Vec<Weak<WebhookMetrics>>>,
     declared: Mutex<Vec<Weak<DeclaredMetric>>>,
+    exported: Mutex<Vec<Weak<ExportedMetrics>>>,
     sampled: Mutex<Vec<Weak<dyn Sampled>>>,
 }
 
@@ -91,6 +93,11 @@ impl Metrics {
         }
         let same = |other: &DeclaredMetric| other.plugin == plugin && other.metric == *metric;
         find_or_add(&self.declared, same, || DeclaredMetric::new(plugin, metric))
+    }
+
+    /// A plugin's revisions share them.
+    pub fn exported(&self, plugin: &str) -> Arc<ExportedMetrics> {
+        find_or_add(&self.exported, |it| it.plugin == plugin, || ExportedMetrics::new(plugin))
     }
 
     /// All series in the OpenMetrics text format.
@@ -240,6 +247,7 @@ impl Collector for Metrics {
         alive(&self.sampled).iter().for_each(|part| part.sample(&mut samples));
         samples.encode(&mut encoder)?;
         process::encode(&mut encoder)?;
+        exported::encode(&alive(&self.exported), &mut encoder)?;
         declared::encode(alive(&self.declared), &mut encoder)
     }
 }

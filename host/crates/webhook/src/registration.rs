@@ -69,7 +69,7 @@ impl Registration {
         let watch = |(kind, name): (Kind, String)| {
             let fields = format!("metadata.name={name}").parse().ok()?;
             let query = Query { fields, ..Query::default() };
-            let watch = InformerHandle::unshared(client, Scope { kind, query, metadata_only: false });
+            let watch = InformerHandle::unshared(client, Scope::new(kind, query, false));
             let changed = changed.clone();
             let subscription = watch.subscribe(move |_| changed.notify_one());
             Some((name, watch, subscription))

@@ -11,9 +11,11 @@ use super::{
 use crate::model::{Kind, check_segment};
 
 const VERSION: u32 = 1;
-const MAX_CONTROLLERS: usize = 32;
+const MAX_CONTROLLERS: usize = 64;
 const MAX_WEBHOOKS: usize = 64;
-const MAX_WATCHES: usize = 128;
+const MAX_WATCHES: usize = 512;
+const MAX_DISCOVERY: usize = 1024;
+const MAX_NOTES: usize = 256;
 const MAX_WORKERS: usize = 64;
 const MAX_RULES: usize = 1024;
 const MAX_ADDRESSES: usize = 64;
@@ -51,7 +53,7 @@ impl Manifest {
 
     /// Every watch of every controller.
     pub fn watches(&self) -> impl Iterator<Item = &Watch> {
-        self.controllers.iter().flat_map(Controller::all_watches)
+        self.controllers.iter().flat_map(Controller::all_watches).filter(|watch| !watch.is_none())
     }
 
     /// The names of the watches that the `route` export maps.
@@ -70,6 +72,8 @@ impl Manifest {
         at_most("webhooks", self.webhooks.len() + self.conversions.len(), MAX_WEBHOOKS)?;
         at_most("controllers", self.controllers.len(), MAX_CONTROLLERS)?;
         at_most("watches", self.watches().count(), MAX_WATCHES)?;
+        at_most("discovery documents", self.discovery.len(), MAX_DISCOVERY)?;
+        at_most("notes", self.notes.len(), MAX_NOTES)?;
         at_most("rules", self.rules.len(), MAX_RULES)?;
         at_most("origins", self.capabilities.network.len(), MAX_ADDRESSES)?;
         at_most("chart repositories", self.capabilities.charts.len(), MAX_ADDRESSES)?;
@@ -101,18 +105,25 @@ impl Manifest {
             "resync must be from {} to {LONGEST_DURATION}",
             GoDuration(SHORTEST_RESYNC)
         );
-        let check_watch = |watch: &Watch| {
-            self.check_cluster(watch.cluster.as_deref())?;
-            watch.kind().check().map_err(|problem| anyhow!(problem))?;
-            check_namespace(watch.namespace.as_deref())?;
+        match controller.primary.is_none() {
+            true => ensure!(controller.any_key, "it has no `primary`; give it one, or set `anyKey`"),
+            false => self.check_watch(controller, &controller.primary).context("primary")?,
+        }
+        each("watches", &controller.watches, |watch| self.check_watch(controller, watch))
+    }
+
+    pub fn check_watch(&self, controller: &Controller, watch: &Watch) -> Result<()> {
+        self.check_cluster(watch.cluster.as_deref())?;
+        watch.kind().check().map_err(|problem| anyhow!(problem))?;
+        check_namespace(watch.namespace.as_deref())?;
+        if matches!(watch.map, Some(Mapping::Owner { .. })) {
+            ensure!(!controller.primary.is_none(), "with no `primary` there is no kind of owner; map with a router");
             ensure!(
-                !matches!(watch.map, Some(Mapping::Owner { .. })) || watch.cluster == controller.primary.cluster,
+                watch.cluster == controller.primary.cluster,
                 "an owner reference cannot point into another cluster; map by label instead"
             );
-            Ok(())
-        };
-        check_watch(&controller.primary).context("primary")?;
-        each("watches", &controller.watches, check_watch)
+        }
+        Ok(())
     }
 
     fn check_rule(&self, rule: &Rule) -> Result<()> {

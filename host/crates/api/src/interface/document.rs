@@ -82,7 +82,7 @@ pub fn from_yaml(text: &[u8]) -> Result<Vec<Value>> {
 
 /// Like [`from_yaml`], but `y` or `off` stays text. A schema with a property of that name would otherwise lose it,
 /// and the API server would drop the field from every object. Where a boolean was meant, it refuses the CRD.
-pub(crate) fn from_crd_yaml(text: &[u8]) -> Result<Vec<Value>> {
+pub fn from_crd_yaml(text: &[u8]) -> Result<Vec<Value>> {
     load_yaml(text, BooleanWords::AreText)
 }
 

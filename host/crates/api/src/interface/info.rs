@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{document, is_default, schema_cost};
+use super::{Process, document, is_default, schema_cost};
 
 /// This limits one compiled pattern.
 const MAX_PATTERN_BYTES: usize = 256 << 10;
@@ -29,6 +29,10 @@ pub struct Info {
     /// holds one or more.
     #[serde(default)]
     pub crds: Vec<Value>,
+    /// Its arguments, variables and files. Default: it has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub process: Option<Process>,
 }
 
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::ParseError;
 
 /// The size of the largest module that a host loads.
-pub const MAX_MODULE: ByteSize = ByteSize(64 << 20);
+pub const MAX_MODULE: ByteSize = ByteSize(256 << 20);
 
 /// What a plugin may consume.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

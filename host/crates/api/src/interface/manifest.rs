@@ -53,6 +53,23 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub reuse_instances: bool,
+    /// Runs `start`, `reconcile` and `route` one at a time in one instance, which lasts as long as the revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub single_instance: bool,
+    /// Whether the objects that the plugin is given keep their `metadata.managedFields`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub managed_fields: bool,
+    /// The paths of the discovery documents on which this manifest depends. The host calls `describe` again with them
+    /// in the variable `KUBEGRAFT_DISCOVERY`, and gives every later instance the same. It needs a `process` in `info`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub discovery: Vec<String>,
+    /// What else `kubegraft inspect` is to say of the plugin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub notes: Vec<String>,
 }
 
 impl Manifest {
@@ -78,8 +95,12 @@ impl Manifest {
 pub struct Controller {
     /// Names it in `reconcile`, logs and metrics: lower-case letters, digits, `-`, `_` and `.`.
     pub name: String,
-    /// The objects that its keys name.
+    /// The objects that its keys name. Only a controller with `anyKey` can do without.
+    #[serde(default = "Watch::none", skip_serializing_if = "Watch::is_none")]
     pub primary: Watch,
+    /// Whether it gets every key as `route` or `enqueue` gives it, whatever the primary watch holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub any_key: bool,
     /// Other objects that wake it, or that it reads from the cache.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watches: Vec<Watch>,
@@ -97,7 +118,7 @@ fn default_workers() -> usize {
 }
 
 impl Controller {
-    /// The primary watch, then the others.
+    /// The primary watch, even if that is [none](Watch::is_none), and then the others.
     pub fn all_watches(&self) -> impl Iterator<Item = &Watch> {
         std::iter::once(&self.primary).chain(&self.watches)
     }

@@ -19,6 +19,9 @@ pub struct Options {
     /// list: only objects with an owner reference to this UID. The host filters, so a page can be
     /// short or empty although more follow.
     pub owner_uid: Option<String>,
+    /// list: leaves out objects that are known not to have this value. The plugin must check those that it gets, and
+    /// reports their values with `indexed`, so that later lists are shorter.
+    pub index: Option<IndexLookup>,
     /// list: the most objects in a page. Default: 500.
     pub limit: Option<std::num::NonZeroUsize>,
     /// list: the previous page's `next`.
@@ -58,6 +61,15 @@ pub struct ConnectOptions {
     pub context: Option<String>,
 }
 
+/// One value of a field index.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct IndexLookup {
+    /// Names the index within the revision. It stands for one function of an object's content.
+    pub name: String,
+    pub value: String,
+}
+
 /// A kind that has a subresource.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -78,6 +90,8 @@ pub enum Propagation {
     Orphan,
     Background,
     Foreground,
+    // The API server decides, by the object's finalizers and its kind.
+    Unset,
 }
 
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
@@ -96,10 +110,11 @@ impl Options {
         let Some(json) = json else { return Ok(Self::default()) };
         anyhow::ensure!(json.len() <= MAX_BYTES, "they are over the limit of {MAX_BYTES} bytes");
         let options: Self = document::from_json(json)?;
-        let uses: [(&str, bool, &[Verb]); 16] = [
+        let uses: [(&str, bool, &[Verb]); 17] = [
             ("labelSelector", options.label_selector.is_some(), &[List]),
             ("fieldSelector", options.field_selector.is_some(), &[List]),
             ("ownerUid", options.owner_uid.is_some(), &[List]),
+            ("index", options.index.is_some(), &[List]),
             ("limit", options.limit.is_some(), &[List]),
             ("continue", options.next.is_some(), &[List]),
             ("metadataOnly", options.metadata_only, &[Get, List]),

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Capabilities, Controller, FailurePolicy, Info, Limits, Listen, Manifest, Operation, Rule, Verb, Watch, Webhook,
-    WebhookKind,
+    Capabilities, Controller, FailurePolicy, Info, Limits, Listen, Manifest, Operation, Process, Rule, Verb, Watch,
+    Webhook, WebhookKind,
 };
 use crate::model::printable;
 
@@ -35,13 +35,22 @@ pub fn render(info: &Info, digest: &str, manifest: Option<&Manifest>) -> String 
         let limits =
             format!("{memory} of memory, {cpu_time} of CPU and {timeout} in all for each call; {state} of state{more}");
         section("It may use:", vec![limits]);
+        section("It notes that:", manifest.notes.clone());
     }
+    section("It starts with:", info.process.iter().flat_map(process).collect());
     section("It brings the CRDs:", info.crd_names().map(str::to_owned).collect());
     section("Its config takes:", config_keys(info));
     if manifest.is_some() {
         text += "\nIt can reach nothing else: no other objects, files, environment or network.\n";
     }
     text
+}
+
+/// These are what it was built with. The config's values may be secret.
+fn process(Process { command, args, env, files }: &Process) -> Vec<String> {
+    let command = format!("the command {}", [std::slice::from_ref(command), args].concat().join(" "));
+    let env = env.iter().map(|(name, value)| format!("the variable {name}={value}"));
+    [command].into_iter().chain(env).chain(files.keys().map(|path| format!("the file {path}"))).collect()
 }
 
 fn watches(controller: &Controller) -> Vec<String> {
@@ -56,8 +65,12 @@ fn watches(controller: &Controller) -> Vec<String> {
         format!("{} {}", watch.kind(), details.into_iter().flatten().collect::<Vec<_>>().join(", "))
     };
     let Controller { name, primary, workers, .. } = controller;
-    let first = format!("{}, which its controller {name} reconciles {workers} at a time", describe(primary));
-    [first].into_iter().chain(controller.watches.iter().map(|watch| format!("  and {}", describe(watch)))).collect()
+    let first = match primary.is_none() {
+        true => (!controller.watches.is_empty())
+            .then(|| format!("for its controller {name}, which has no kind of its own,")),
+        false => Some(format!("{}, which its controller {name} reconciles {workers} at a time", describe(primary))),
+    };
+    first.into_iter().chain(controller.watches.iter().map(|watch| format!("  and {}", describe(watch)))).collect()
 }
 
 /// A line for each webhook.

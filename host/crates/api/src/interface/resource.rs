@@ -55,8 +55,8 @@ impl Resource {
     }
 
     /// Parses an object, or logs why it cannot. One bad object must not fail a whole list or watch.
-    pub fn parse_or_report(&self, outline: &Outline) -> Option<Object> {
-        Object::from_outline(&self.kind, outline)
+    pub fn parse_or_report(&self, outline: &Outline, with_managed_fields: bool) -> Option<Object> {
+        Object::from_outline(&self.kind, outline, with_managed_fields)
             .inspect_err(|error| tracing::warn!(kind = %self.kind, %error, "skipping an object that cannot be read"))
             .ok()
     }

@@ -48,6 +48,15 @@ fn yes() -> bool {
 }
 
 impl Watch {
+    /// Stands in for the primary watch of a controller that has none. It never holds an object.
+    pub(super) fn none() -> Self {
+        serde_json::from_str(r#"{"apiVersion": "", "kind": ""}"#).expect("the other fields have defaults")
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.api_version.is_empty() && self.kind.is_empty()
+    }
+
     pub fn kind(&self) -> Kind {
         Kind::new(&self.api_version, &self.kind)
     }

@@ -33,6 +33,8 @@ pub struct Object {
     json: Box<[u8]>,
     metadata_end: usize,
     annotations: Range<usize>,
+    /// They are apart from `json`, since only a plugin that asks for them is shown them.
+    managed_fields: Option<Box<RawValue>>,
     dropped: Option<Box<Dropped>>,
 }
 
@@ -43,6 +45,7 @@ struct Dropped {
     fingerprint: u64,
     /// The fingerprint of the annotations, if their values have been dropped too.
     annotations: Option<u64>,
+    had_managed_fields: bool,
 }
 
 /// An owner reference.
@@ -66,13 +69,17 @@ impl Owner {
 
 impl Object {
     pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, Malformed> {
-        Self::from_outline(kind, &serde_json::from_slice(json).map_err(|_| Malformed("the object"))?)
+        Self::parse_keeping(kind, json, false)
+    }
+
+    pub fn parse_keeping(kind: &Kind, json: &[u8], managed_fields: bool) -> Result<Self, Malformed> {
+        Self::from_outline(kind, &serde_json::from_slice(json).map_err(|_| Malformed("the object"))?, managed_fields)
     }
 
     /// Keeps everything but `managedFields` byte for byte, so depth and number size don't matter.
     /// `apiVersion` and `kind` are set from `kind`, because list items lack them and metadata-only
     /// replies give others.
-    pub(crate) fn from_outline(kind: &Kind, outline: &Outline) -> Result<Self, Malformed> {
+    pub(crate) fn from_outline(kind: &Kind, outline: &Outline, with_managed_fields: bool) -> Result<Self, Malformed> {
         let top = &outline.members;
         let metadata = outline.metadata()?;
         let kept_metadata = || metadata.iter().filter(|(name, _)| *name != "managedFields");
@@ -122,6 +129,7 @@ impl Object {
             json: out.into(),
             metadata_end,
             annotations,
+            managed_fields: if with_managed_fields { metadata.get("managedFields")? } else { None },
             dropped: None,
         })
     }
@@ -129,6 +137,14 @@ impl Object {
     /// The object's JSON, or only its `apiVersion`, `kind` and `metadata`.
     pub fn to_json(&self, metadata_only: bool) -> Vec<u8> {
         if metadata_only { [&self.json[..self.metadata_end], b"}"].concat() } else { self.json.to_vec() }
+    }
+
+    /// The same, with any `managedFields` that have been kept.
+    pub fn to_plugins_json(&self, metadata_only: bool) -> Vec<u8> {
+        let Some(fields) = &self.managed_fields else { return self.to_json(metadata_only) };
+        let (head, rest) = self.json.split_at(self.metadata_end - "}".len());
+        let name = if head.ends_with(b"{") { r#""managedFields":"# } else { r#","managedFields":"# };
+        [head, name.as_bytes(), fields.get().as_bytes(), if metadata_only { b"}}" } else { rest }].concat()
     }
 
     /// The same object, with only its `apiVersion`, `kind` and `metadata`.
@@ -151,7 +167,8 @@ impl Object {
             json = [&json[..annotations.start], &names, &json[self.annotations.end..]].concat();
         }
         let dropped = Dropped {
-            size: self.json.len(),
+            size: self.size(),
+            had_managed_fields: self.managed_fields.is_some(),
             fingerprint: fingerprint(&self.json),
             annotations: has_long_annotations.then(|| fingerprint(self.annotations_json())),
         };
@@ -163,6 +180,7 @@ impl Object {
             metadata_end: json.len() - "}".len(),
             json: json.into(),
             annotations,
+            managed_fields: None,
             dropped: Some(dropped.into()),
             ..*self
         })
@@ -175,17 +193,19 @@ impl Object {
 
     /// Whether [`Self::to_json`] returns what the API server has.
     pub fn has_json(&self, metadata_only: bool) -> bool {
-        self.dropped.as_ref().is_none_or(|dropped| metadata_only && dropped.annotations.is_none())
+        self.dropped
+            .as_ref()
+            .is_none_or(|dropped| metadata_only && dropped.annotations.is_none() && !dropped.had_managed_fields)
     }
 
     /// The length of its JSON.
     pub fn size(&self) -> usize {
-        self.json.len()
+        self.json.len() + self.managed_fields.as_ref().map_or(0, |fields| fields.get().len())
     }
 
     /// The length of its JSON before anything was dropped.
     pub fn whole_size(&self) -> usize {
-        self.dropped.as_ref().map_or(self.json.len(), |dropped| dropped.size)
+        self.dropped.as_ref().map_or(self.size(), |dropped| dropped.size)
     }
 
     pub fn finalizers(&self) -> Vec<String> {

@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use kubegraft_devtools::{ControlPlane, Tool};
 use kubegraft_informer::client::Client;
-use kubegraft_project::{Language, Project};
+use kubegraft_project::{Language, Layout, Project};
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::{command::UserCommand, rebuild::Rebuilder};
@@ -35,6 +35,8 @@ pub(super) struct Dev {
     /// Run this with KUBECONFIG set and kubectl on PATH, and exit with its code
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandName)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    layout: Layout,
     #[command(flatten)]
     plugins: PluginFlags,
     #[command(flatten)]
@@ -61,7 +63,10 @@ impl Dev {
             // Without a command, a person is watching, and can fix a build that fails.
             let keep_waiting = command.is_none();
             let rebuilder = match project {
-                Some(project) => Some(Rebuilder::start(project, self.process.sandbox.start(1)?, keep_waiting).await?),
+                Some(project) => Some(
+                    Rebuilder::start(project.with_layout(&self.layout)?, self.process.sandbox.start(1)?, keep_waiting)
+                        .await?,
+                ),
                 None => None,
             };
             let files = self.files.iter().chain(rebuilder.iter().map(|it| &it.output)).cloned().collect();

@@ -31,21 +31,21 @@ pub use self::{
 use self::{kept::Kept, pool::Pool};
 
 const MIB: u64 = 1 << 20;
-/// This is the chart's limit.
-const DEFAULT: ByteSize = ByteSize(2048 * MIB);
+/// This is the chart's limit. It leaves room to compile an operator that is written on controller-runtime.
+const DEFAULT: ByteSize = ByteSize(4096 * MIB);
 const SMALLEST: ByteSize = ByteSize(128 * MIB);
 /// This is enough for one call that fills the default limit.
 const LEFT_BY_COMPILER: u64 = 72 * MIB;
 
 static BUDGET: OnceLock<Budget> = OnceLock::new();
 
-/// The budget of this process. Unless one has been set, it is the limit of the process's cgroup, or else 2Gi.
+/// The budget of this process. Unless one has been set, it is the limit of the process's cgroup, or else 4Gi.
 pub fn budget() -> &'static Budget {
     BUDGET.get_or_init(|| Budget::new(cgroup::limit().unwrap_or(DEFAULT.0)))
 }
 
 /// Sets how much memory kubegraft may use in this process, with its children. The default is the limit of the
-/// process's cgroup, or else 2Gi. A program that needs much memory of its own should set less.
+/// process's cgroup, or else 4Gi. A program that needs much memory of its own should set less.
 ///
 /// It fails once anything else of kubegraft's has been used, and for a size under 128Mi or over the cgroup's limit.
 pub fn set_budget(size: ByteSize) -> Result<()> {
@@ -204,7 +204,7 @@ fn cache_share(limit: u64) -> u64 {
 }
 
 fn page_bytes(limit: u64) -> u64 {
-    (limit / 64).clamp(4 * MIB, 64 * MIB)
+    (limit / 64).clamp(4 * MIB, 32 * MIB)
 }
 
 /// Room is kept for a call to reach its limit. So if that were the whole share, no other call could run beside it.

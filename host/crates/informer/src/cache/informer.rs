@@ -30,12 +30,19 @@ pub struct Scope {
     pub kind: Kind,
     pub query: Query,
     pub metadata_only: bool,
+    pub managed_fields: bool,
 }
 
 impl Scope {
+    /// Its objects have no `managedFields`.
+    pub fn new(kind: Kind, query: Query, metadata_only: bool) -> Self {
+        Self { kind, query, metadata_only, managed_fields: false }
+    }
+
     /// It is false for an equal scope, or two informers could each make way for the other.
     pub(super) fn is_wider_than(&self, other: &Self) -> bool {
-        (&self.kind, self.metadata_only) == (&other.kind, other.metadata_only)
+        (&self.kind, self.metadata_only, self.managed_fields)
+            == (&other.kind, other.metadata_only, other.managed_fields)
             && self.query.includes(&other.query)
             && !other.query.includes(&self.query)
     }

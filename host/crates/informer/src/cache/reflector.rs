@@ -130,6 +130,7 @@ async fn list(informer: &InformerState, client: &Client) -> Result<ResumePoint, 
     let resolved = ResolvedScope::new(client.resolve(&informer.scope.kind).await?, &informer.scope.query);
     let ResolvedScope { resource, query } = &*resolved;
     let request = Request::select(resource, query)?.metadata_list_only(informer.scope.metadata_only);
+    let request = request.keeping_managed_fields(informer.scope.managed_fields);
 
     let started = Instant::now();
     let _listing = Listing(informer);
@@ -230,7 +231,9 @@ fn apply(informer: &InformerState, position: &mut ResumePoint, frame: &[u8]) -> 
     if change == EventType::Error {
         return Err(serde_json::from_slice(frame).map_or_else(|_| unreadable_event(), |Frame { object, .. }| object));
     }
-    let Some(object) = position.resolved.resource.parse_or_report(&object) else { return Ok(()) };
+    let Some(object) = position.resolved.resource.parse_or_report(&object, informer.scope.managed_fields) else {
+        return Ok(());
+    };
     if let Some(version) = object.version {
         position.version = version.to_string();
     }

@@ -19,7 +19,7 @@ fn cache(share: u64) -> Arc<Cache> {
 
 fn scope(namespace: Option<&str>, labels: &str) -> Scope {
     let query = Query { namespace: namespace.map(str::to_owned), labels: labels.parse().unwrap(), ..Query::default() };
-    Scope { kind: Kind::new("v1", "ConfigMap"), query, metadata_only: false }
+    Scope::new(Kind::new("v1", "ConfigMap"), query, false)
 }
 
 impl InformerHandle {

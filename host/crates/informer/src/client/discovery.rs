@@ -3,10 +3,14 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use http::HeaderValue;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList, APIResourceDiscovery};
-use kubegraft_api::{interface::document, model::Kind};
+use kubegraft_api::{
+    interface::document,
+    model::{Kind, clip},
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -21,7 +25,10 @@ const MAX_RESOURCES: usize = 4096;
 
 /// The answers for each API version.
 #[derive(Default)]
-pub(super) struct Discovery(Mutex<HashMap<String, Discovered>>);
+pub(super) struct Discovery(Mutex<HashMap<String, Discovered>>, Mutex<HashMap<String, Document>>);
+
+/// When a document was fetched, and its bytes if the cluster has it.
+type Document = (Instant, Option<Bytes>);
 
 struct Discovered {
     /// When it was fetched, or `None` once it has been expired.
@@ -81,6 +88,40 @@ impl Client {
         if let Some(answer) = self.shared.discovery.0.lock().get_mut(&kind.api_version) {
             answer.at = None;
         }
+    }
+
+    /// Returns a discovery document as the API server has it, or None if the cluster does not serve that group or version.
+    pub async fn discovery_document(&self, path: &str) -> Result<Option<Bytes>, Error> {
+        let group = path.strip_prefix("/apis/").filter(|it| !it.contains('/'));
+        let api_version = path.strip_prefix("/apis/").filter(|_| group.is_none()).or(path.strip_prefix("/api/"));
+        let is_valid = match group.map(|group| format!("{group}/v1")).as_deref().or(api_version) {
+            Some(api_version) => Kind::new(api_version, "Any").check().is_ok(),
+            None => matches!(path, "/version" | "/api" | "/apis"),
+        };
+        if !is_valid {
+            return Err(Error::forbidden(format_args!("{:?} is no discovery document", clip(path, 200))));
+        }
+        let documents = &self.shared.discovery.1;
+        documents.lock().retain(|_, (at, _)| at.elapsed() < FRESH_IF_MISSING);
+        if let Some((_, document)) = documents.lock().get(path) {
+            return Ok(document.clone());
+        }
+        let document = match self.send(&Request::get(path)).await {
+            Err(error) if error.code == 404 => {
+                let is_served = match (group, api_version) {
+                    (Some(group), _) => find_group(self, group).await?.is_some(),
+                    (_, Some(api_version)) => is_listed(self, api_version).await?,
+                    _ => true,
+                };
+                if is_served {
+                    return Err(self.unconfirmed_404(path, &error));
+                }
+                None
+            }
+            reply => Some(reply?),
+        };
+        documents.lock().insert(path.to_owned(), (Instant::now(), document.clone()));
+        Ok(document)
     }
 
     /// All that the cluster serves in an API group, in any version.

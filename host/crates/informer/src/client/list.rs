@@ -74,7 +74,10 @@ impl Client {
         let items = items.unwrap_or_default();
         let remaining = metadata.remaining_item_count.and_then(|count| count.try_into().ok()).unwrap_or(0);
         Ok(ListPage {
-            items: items.iter().filter_map(|item| resource.parse_or_report(item)).collect(),
+            items: items
+                .iter()
+                .filter_map(|item| resource.parse_or_report(item, request.keeps_managed_fields))
+                .collect(),
             version: metadata.resource_version,
             next: metadata.next.filter(|next| !next.is_empty()),
             suggested_limit: suggest_limit(remaining, items.len(), reply.len(), GROWN_PAGE_BYTES.min(largest / 2)),

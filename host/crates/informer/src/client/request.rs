@@ -36,6 +36,8 @@ pub struct Request {
     body: Bytes,
     /// Whether it is a POST that stores nothing, such as a TokenReview.
     is_review: bool,
+    /// Whether the objects of a list keep their `managedFields`.
+    pub(super) keeps_managed_fields: bool,
 }
 
 impl Request {
@@ -51,6 +53,7 @@ impl Request {
             content_type: json,
             body: Bytes::new(),
             is_review: false,
+            keeps_managed_fields: false,
         }
     }
 
@@ -113,6 +116,10 @@ impl Request {
     /// Asks for the metadata alone of each object in a list.
     pub fn metadata_list_only(self, only: bool) -> Self {
         if only { self.accepting(HeaderValue::from_static(METADATA_LIST)) } else { self }
+    }
+
+    pub fn keeping_managed_fields(self, keeps_managed_fields: bool) -> Self {
+        Self { keeps_managed_fields, ..self }
     }
 
     pub(super) fn is_metadata_list(&self) -> bool {

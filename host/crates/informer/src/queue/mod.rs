@@ -3,7 +3,7 @@
 
 mod schedule;
 
-use std::{hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
 use kubegraft_telemetry::{QueueMetrics, Run, Running};
 use parking_lot::Mutex;
@@ -39,10 +39,16 @@ impl<K: Clone + Hash + Ord> Queue<K> {
         self.with_schedule(|schedule, now| schedule.wake(key, priority, write_id, now));
     }
 
+    /// Adds a key later, like client-go's `AddAfter`. Of two delays, the shorter stands.
+    pub fn wake_after(&self, key: &K, delay: Duration) {
+        self.with_schedule(|schedule, now| schedule.wake_after(key, delay, now));
+    }
+
     /// How many keys it remembers, in any state.
     #[expect(clippy::len_without_is_empty, reason = "nothing asks whether it is empty")]
     pub fn len(&self) -> usize {
-        self.schedule.lock().entries.len()
+        let schedule = self.schedule.lock();
+        schedule.entries.len() + schedule.added_after.len()
     }
 
     /// Every key that it remembers.

@@ -64,6 +64,9 @@ pub(super) struct Schedule<K> {
     /// The ready keys of each priority, in order of arrival.
     ready: [BTreeMap<u64, K>; 2],
     timers: BTreeSet<(Instant, K)>,
+    /// The keys that are to be added later, whatever becomes of them meanwhile, and the same by their times.
+    pub added_after: HashMap<K, Instant>,
+    additions: BTreeSet<(Instant, K)>,
     arrivals: u64,
     /// The last arrival of the latest backlog, and how many of its keys are running.
     backlog_end: u64,
@@ -121,6 +124,8 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
             entries: HashMap::new(),
             ready: Default::default(),
             timers: BTreeSet::new(),
+            added_after: HashMap::new(),
+            additions: BTreeSet::new(),
             arrivals: 0,
             backlog_end: 0,
             backlog_running: 0,
@@ -165,6 +170,14 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
             &mut State::Ready { arrival, since } => self.transition(key, State::Ready { arrival, since }, priority),
             _ => self.make_ready(key, priority, now),
         }
+    }
+
+    pub fn wake_after(&mut self, key: &K, delay: Duration, now: Instant) {
+        let due = now + delay.min(LONGEST_DELAY);
+        let earliest = self.added_after.entry(key.clone()).or_insert(due);
+        self.additions.remove(&(*earliest, key.clone()));
+        *earliest = due.min(*earliest);
+        self.additions.insert((*earliest, key.clone()));
     }
 
     /// The caller is running `key`.
@@ -246,6 +259,11 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
     }
 
     fn run_timers(&mut self, now: Instant) {
+        while let Some((_, key)) = self.additions.first().filter(|(due, _)| *due <= now).cloned() {
+            self.additions.pop_first();
+            self.added_after.remove(&key);
+            self.wake(&key, Priority::High, None, now);
+        }
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
             let entry = self.entry(&key);
             if matches!(entry.state, State::Idle(_)) {
@@ -264,7 +282,7 @@ impl<K: Clone + Hash + Ord> Schedule<K> {
     }
 
     fn choose(&self, now: Instant) -> Result<K, Option<Instant>> {
-        let next_timer = self.timers.first().map(|(due, _)| *due);
+        let next_timer = self.timers.first().into_iter().chain(self.additions.first()).map(|(due, _)| *due).min();
         if self.running >= self.workers {
             return Err(next_timer);
         }

@@ -56,6 +56,7 @@ impl Route {
         let Some(resource) = self.watch.resource() else { return Ok(None) };
         let request = Request::select(&resource, &Query::default().narrowed_to(&object.key))?
             .metadata_list_only(self.watch.scope().metadata_only)
+            .keeping_managed_fields(self.watch.scope().managed_fields)
             .param_if("resourceVersion", version)
             .param_if("resourceVersionMatch", version.map(|_| "Exact"));
         let found = self.watch.client().list_all(&resource, &request).await?;

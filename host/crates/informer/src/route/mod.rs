@@ -245,7 +245,7 @@ mod tests {
         let watch = InformerHandle::without_reflector(Some(resource));
         Route {
             kind: "ConfigMap".into(),
-            primary: Arc::new(Primary { watch: watch.clone(), finalizers: Vec::new() }),
+            primary: Arc::new(Primary { watch: watch.clone(), finalizers: Vec::new(), takes_any_key: false }),
             is_primary: false,
             filters: Vec::new(),
             mapping: Mapping::Owner { any_owner: true },

@@ -7,11 +7,15 @@ use kubegraft_api::model::{Event, Key, Kind, Object, check_segment};
 use super::Route;
 use crate::cache::{InformerHandle, ResolvedScope, Subscription};
 
+const MAX_KEY_BYTES: usize = 2048;
+
 /// What a controller reconciles.
 pub struct Primary {
     pub watch: Arc<InformerHandle>,
     /// The finalizers that the manifest declares for this kind.
     pub finalizers: Vec<String>,
+    /// Whether a key need not be one that these objects could have.
+    pub takes_any_key: bool,
 }
 
 impl Primary {
@@ -39,6 +43,9 @@ impl Primary {
 
     /// The key with this namespace and name, unless none of these objects could have them.
     pub fn key(&self, namespace: Option<&str>, name: &str) -> Option<Key> {
+        if self.takes_any_key {
+            return (namespace.map_or(0, str::len) + name.len() <= MAX_KEY_BYTES).then(|| Key::new(namespace, name));
+        }
         namespace.into_iter().chain([name]).try_for_each(|part| check_segment("name", part)).ok()?;
         let key = self.watch.resource()?.key(namespace, name)?;
         // Reuse the cached object's key, so that its strings are shared and not copied.

@@ -21,7 +21,7 @@ const RESYNC_EVERY: Duration = Duration::from_secs(2);
 /// Answers for the controllers while this replica leads, and always for the webhooks. It never returns. A host that may not see Inquiries still runs.
 pub(crate) async fn answer_all(context: Arc<OperatorContext>) {
     let query = Query { namespace: Some(context.settings.namespace.clone()), ..Query::default() };
-    let watch = InformerHandle::unshared(context.host.home(), Scope { kind: kind(), query, metadata_only: false });
+    let watch = InformerHandle::unshared(context.host.home(), Scope::new(kind(), query, false));
     let (changed, _subscription) = watch.changes();
     let mut answered = HashSet::new();
     loop {

@@ -196,7 +196,8 @@ impl Installation<'_> {
 
     /// The host reports an object that keeps failing in an Event, as the plugin's account.
     fn rules_for_warnings(&self, catalog: &Catalog) -> Vec<Rule> {
-        let primaries = self.manifest.controllers.iter().map(|it| &it.primary).filter(|it| it.cluster.is_none());
+        let primaries =
+            self.manifest.controllers.iter().map(|it| &it.primary).filter(|it| it.cluster.is_none() && !it.is_none());
         let namespaces = primaries.map(|primary| match catalog.by_kind(primary.kind().group(), &primary.kind) {
             Some(listing) if !listing.is_namespaced => Some("default".to_owned()),
             _ => primary.namespace.clone(),

@@ -19,11 +19,22 @@ const VERSION: &str = "1.1.0";
 
 pub(super) async fn compile(build_env: &BuildEnv<'_>) -> Result<Vec<u8>> {
     GO.check(build_env.project).await?;
-    let output = build_env.scratch("module.wasm");
+    build(build_env, &["."]).await
+}
+
+/// The `go` command, for the sandbox's platform.
+pub(crate) fn go() -> Command {
     let mut go = Command::new("go");
     go.envs([("GOOS", "wasip1"), ("GOARCH", "wasm"), ("CGO_ENABLED", "0")]);
+    go
+}
+
+/// `args` end with the package.
+pub(crate) async fn build(build_env: &BuildEnv<'_>, args: &[&str]) -> Result<Vec<u8>> {
+    let output = build_env.scratch("module.wasm");
+    let mut go = go();
     // Without paths and commits in it, the same source gives the same digest.
-    go.args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-o"]).arg(&output).arg(".");
+    go.args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-o"]).arg(&output).args(args);
     build_env.run("go build", go).await?;
 
     let mut module = read(&output)?;
@@ -46,6 +57,7 @@ fn embed_world(module: &mut Vec<u8>) -> Result<()> {
          world plugin {{
              include {PACKAGE}/controller@{version};
              include kubegraft:outbound/http;
+             import {PACKAGE}/manager@{version};
              import kubegraft:listener/listeners@1.0.0;
              {exports}
          }}"

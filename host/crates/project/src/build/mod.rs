@@ -1,7 +1,7 @@
 //! How each language's tools make a component.
 
-mod go;
-mod prerequisite;
+pub(super) mod go;
+pub(super) mod prerequisite;
 mod rust;
 mod script;
 
@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kubegraft_devtools::ProcessGroup;
 
-use super::{Language, Project};
+use super::{Language, Project, operator};
 
 impl Project {
     /// Runs the language's tools, whose messages go to stderr, and returns the component that they made.
@@ -22,7 +22,10 @@ impl Project {
         let build_env = BuildEnv { project: &self.dir, process_group: ProcessGroup::new("build")? };
         match self.language {
             Language::Rust => rust::compile(&build_env).await,
-            Language::Go => go::compile(&build_env).await,
+            Language::Go => match &self.layout {
+                Some(layout) => operator::compile(&build_env, layout).await,
+                None => go::compile(&build_env).await,
+            },
             Language::Python => script::compile_python(&build_env).await,
             Language::Js => script::compile_js(&build_env).await,
         }
@@ -30,20 +33,25 @@ impl Project {
 }
 
 /// Runs tools in a project's folder. Dropping it ends them and removes their scratch files.
-struct BuildEnv<'a> {
-    project: &'a Path,
+pub(super) struct BuildEnv<'a> {
+    pub project: &'a Path,
     process_group: ProcessGroup,
 }
 
 impl BuildEnv<'_> {
     /// A path for a file that the build does not keep.
-    fn scratch(&self, name: &str) -> PathBuf {
+    pub fn scratch(&self, name: &str) -> PathBuf {
         self.process_group.dir().join(name)
     }
 
     /// Runs a tool with all its output on stderr, since stdout is for our result. Errors call it `name`.
     async fn run(&self, name: &str, command: Command) -> Result<()> {
         self.execute(name, command, std::io::stderr().into()).await.map(drop)
+    }
+
+    /// Runs a tool, and returns its stdout.
+    pub async fn output(&self, name: &str, command: Command) -> Result<Vec<u8>> {
+        self.execute(name, command, Stdio::piped()).await
     }
 
     /// Returns what the tool printed on `stdout`, if that is a pipe.

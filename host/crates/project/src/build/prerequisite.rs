@@ -14,7 +14,7 @@ use tokio::process::Command;
 const GO_RELEASE: &str = "1.26.8";
 const NODE_RELEASE: &str = "22.21.1";
 
-pub(super) struct Prerequisite {
+pub(crate) struct Prerequisite {
     pub program: &'static str,
     version_flag: &'static str,
     /// The oldest major and minor version that works.
@@ -43,6 +43,9 @@ pub(super) const GO: Prerequisite = Prerequisite {
         brew("go").unwrap_or_else(|| unpack(&url, &format!("go-{GO_RELEASE}")))
     },
 };
+
+/// From this release on, a program can tell when all its goroutines are blocked.
+pub(crate) const GO_FOR_OPERATORS: Prerequisite = Prerequisite { least: (1, 26), ..GO };
 
 pub(super) const PYTHON: Prerequisite = Prerequisite {
     program: "python3",

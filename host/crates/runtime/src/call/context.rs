@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -16,12 +16,19 @@ use kubegraft_informer::{
     route::ReadTracker,
 };
 use kubegraft_sandbox::Log;
-use kubegraft_telemetry::{DeclaredMetric, PluginLog};
+use kubegraft_telemetry::{DeclaredMetric, ExportedMetrics, PluginLog};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    capabilities::{CallStates, events::EventRecorder, listen, network, state::State},
+    capabilities::{
+        CallStates,
+        events::EventRecorder,
+        listen,
+        manager::{Controllers, Indexes},
+        network,
+        state::State,
+    },
     grants::{Grants, Tenants},
     journal::{Blob, Journal},
 };
@@ -64,7 +71,8 @@ impl CallContext {
 
     /// Refuses a change outside the host, if the call's purpose allows none.
     pub fn check_may_write(&self) -> Result<(), Error> {
-        if self.purpose == Purpose::Route {
+        // A single instance may have work of its own under way, which goes on during any call.
+        if self.purpose == Purpose::Route && !self.revision.manifest.single_instance {
             return Err(Error::forbidden("`route` can only read; return a key, and write in `reconcile`"));
         }
         Ok(())
@@ -131,8 +139,12 @@ pub(crate) struct RevisionContext {
     pub tenants: Option<Arc<Tenants>>,
     pub watches: Vec<RevisionWatch>,
     pub metrics: Vec<Arc<DeclaredMetric>>,
+    pub exported_metrics: Arc<ExportedMetrics>,
     pub resources: Arc<PluginResources>,
     pub logged_warnings: SeenWarnings,
+    pub indexes: Indexes,
+    /// It is unset for a revision that only answers webhooks, or is only compared with.
+    pub controllers: OnceLock<Weak<dyn Controllers>>,
 }
 
 /// What a plugin can ask about itself.

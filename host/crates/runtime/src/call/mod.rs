@@ -49,6 +49,7 @@ use crate::{
     capabilities::{
         HostRequest,
         kube::ReportWarnings,
+        manager::Controllers,
         network::{self, HttpLimits},
     },
     journal::{Blob, CallResult, Change, HostResponse, Journal, JournalContents, Review, Step, Subject, Success},
@@ -93,6 +94,8 @@ pub(crate) struct Call {
     /// None in a replay, which reaches nothing.
     context: Option<Arc<CallContext>>,
     is_live: bool,
+    /// Whether it is a call of a revision that runs, which may be in `DryRun` mode.
+    is_revisions_own: bool,
     pub http_limits: HttpLimits,
     memory: CallMemory,
     /// The first reason stands, and fails every later request.
@@ -142,11 +145,11 @@ impl Call {
     ) -> Self {
         let context = CallContext::new(revision, purpose, journal, Log::default());
         if revision.grants.is_dry_run {
-            return Self::with_dry_run_layers(context, Vec::new());
+            return Self { is_revisions_own: true, ..Self::with_dry_run_layers(context, Vec::new()) };
         }
         let backend = Authorize(context.clone(), backend(context.clone()));
         let service = ReportWarnings(context.clone(), Record(context.journal.clone(), backend));
-        Self { is_live: true, ..Self::with_service(context, service, asks_old_revision) }
+        Self { is_live: true, is_revisions_own: true, ..Self::with_service(context, service, asks_old_revision) }
     }
 
     /// A call that changes nothing and logs nothing. A request that `earlier` has too gets the same response.
@@ -166,6 +169,7 @@ impl Call {
             memory: CallMemory::for_replay(),
             context: None,
             is_live: false,
+            is_revisions_own: false,
             http_limits: HttpLimits::default(),
             stop: OnceLock::new(),
         }
@@ -187,6 +191,7 @@ impl Call {
             memory: CallMemory::new(&context, asks_old_revision),
             context: Some(context),
             is_live: false,
+            is_revisions_own: false,
             http_limits: HttpLimits::default(),
             stop: OnceLock::new(),
         }
@@ -305,6 +310,15 @@ impl Call {
         self.is_live && self.env.is_none()
     }
 
+    /// The controllers to whose queues and watches the call may add.
+    pub fn controllers(&self) -> Option<Arc<dyn Controllers>> {
+        self.context.as_ref().filter(|_| self.is_revisions_own)?.revision.controllers.get()?.upgrade()
+    }
+
+    pub fn live_revision(&self) -> Option<&RevisionContext> {
+        self.context.as_ref().filter(|_| self.is_live).map(|context| &*context.revision)
+    }
+
     /// A wrong measurement is logged and dropped, as it is no reason to fail a reconcile.
     pub fn measure(&self, name: &str, labels: &[(String, String)], value: f64) {
         let Some(context) = self.context.as_ref().filter(|_| self.is_live) else { return };
@@ -340,6 +354,10 @@ impl CallHost for Call {
     /// A reused instance has memory that no trace records, and a dry run must not change it.
     fn may_share_instance(&self) -> bool {
         self.is_live_and_untraced()
+    }
+
+    fn is_revisions_own(&self) -> bool {
+        self.is_revisions_own
     }
 
     fn is_webhook(&self) -> bool {

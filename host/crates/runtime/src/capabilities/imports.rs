@@ -10,7 +10,7 @@ use kubegraft_api::{
 };
 use kubegraft_sandbox::{
     StoreData,
-    bindings::{ControllerWithWebhooks, kube::Page, listener::Server, runtime, types},
+    bindings::{Program, kube::Page, listener::Server, runtime, types},
 };
 use tracing::Level;
 use wasmtime::{
@@ -31,7 +31,7 @@ impl HasData for HasImports {
 }
 
 pub fn add_to_linker(linker: &mut Linker<StoreData>) -> Result<()> {
-    ControllerWithWebhooks::add_to_linker::<_, HasImports>(linker, |data| Imports(data))?;
+    Program::add_to_linker::<_, HasImports>(linker, |data| Imports(data))?;
     Server::add_to_linker::<_, HasImports>(linker, |data| Imports(data))
 }
 
@@ -85,18 +85,17 @@ impl Imports<'_> {
     }
 
     pub async fn send<T: FromResponse>(&mut self, request: impl Into<HostRequest>) -> Reply<T> {
-        Ok(self.try_send(request).await?.map_err(|Error { code, reason, message, details }| types::Error {
-            code,
-            reason,
-            message,
-            details: details.map(|details| details.get().into()),
-        }))
+        Ok(self.try_send(request).await?.map_err(to_guest))
     }
 
     /// For an import that has no way to return an error.
     pub async fn send_or_trap<T: FromResponse>(&mut self, request: impl Into<HostRequest>) -> Result<T> {
         Ok(self.try_send(request).await??)
     }
+}
+
+pub(super) fn to_guest(Error { code, reason, message, details }: Error) -> types::Error {
+    types::Error { code, reason, message, details: details.map(|details| details.get().into()) }
 }
 
 impl types::Host for Imports<'_> {}

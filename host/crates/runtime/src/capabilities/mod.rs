@@ -7,6 +7,7 @@ mod imports;
 pub mod keygen;
 pub mod kube;
 pub mod listen;
+pub mod manager;
 pub mod network;
 mod request;
 pub mod state;
@@ -32,6 +33,7 @@ request::capabilities! {
     Events(events::EventRequest),
     State(state::StateRequest),
     Keygen(keygen::KeygenRequest),
+    Manager(manager::ManagerRequest),
 }
 
 impl HostRequest {

@@ -119,7 +119,7 @@ impl Tenants {
     ) -> Result<Arc<Self>, Error> {
         let matching = confinement.selector.clone().map(|labels| {
             let query = Query { labels, ..Query::default() };
-            let scope = Scope { kind: Kind::new("v1", "Namespace"), query, metadata_only: true };
+            let scope = Scope::new(Kind::new("v1", "Namespace"), query, true);
             cache.unshared().watch(&client, scope, Bodies::All, None)
         });
         if let Some(mut state) = matching.as_ref().map(|watch| watch.sync_state())

@@ -14,7 +14,7 @@ use super::{CallResult, HostResponse, Redactor, Step};
 use crate::capabilities::HostRequest;
 
 /// The API server's bookkeeping, which follows from the rest.
-const BOOKKEEPING: [&str; 4] = ["creationTimestamp", "generation", "resourceVersion", "uid"];
+const BOOKKEEPING: [&str; 5] = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
 
 /// What a dry run's writes to one object add up to. None is an object that does not exist.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use kubegraft_api::{
     interface::{ByteSize, Limits, document},
     model::{Key, clip, decode_text, decode_text_lossy},
 };
-use kubegraft_sandbox::RecordedEnv;
+use kubegraft_sandbox::{Discovered, RecordedEnv};
 use kubegraft_telemetry::PluginLog;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,9 @@ pub struct Subject {
     pub namespace: String,
     pub config: Blob,
     pub limits: Limits,
+    /// What the instance was told of the cluster when it started.
+    #[serde(default, skip_serializing_if = "Discovered::is_empty")]
+    pub discovered: Discovered,
 }
 
 impl Trace {
@@ -147,7 +150,9 @@ impl Trace {
         let mut seed = [0; 32];
         self.seed.iter().try_for_each(|text| hex::decode_to_slice(text, &mut seed)).context("seed")?;
         let began = self.began.parse().map_err(|_| anyhow!("began: it is not a time"))?;
-        Ok(RecordedEnv::recorded(seed, began, self.clock.clone()))
+        let env = RecordedEnv::recorded(seed, began, self.clock.clone());
+        // A single instance's readings are not recorded. The start of the call is the nearest that is known.
+        Ok(if self.clock.is_empty() { env.freeze() } else { env })
     }
 }
 
@@ -168,6 +173,7 @@ mod tests {
         journal.end(journal.begin(&request), &HostResponse::Bytes(written.into()));
         let text = || "a".to_owned();
         let subject = Subject {
+            discovered: Discovered::new(),
             plugin: text(),
             digest: text(),
             module_version: text(),

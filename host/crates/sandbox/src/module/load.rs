@@ -13,7 +13,7 @@ use kubegraft_common::file;
 use tokio::sync::Semaphore;
 use wasmtime::component::Component;
 
-use super::{Code, Loaded, Module, validate};
+use super::{Code, Instances, Loaded, Module, validate};
 use crate::{Engine, compiler::invalid, engine::Shared};
 
 /// The host is busy if it begins this many calls within [`BUSY_WINDOW`].
@@ -40,7 +40,7 @@ impl Engine {
         let code = self.blocking(link).await??;
         let info = code.info().await?;
         let info = self.blocking(move |_| Info::parse(&info)).await?.context("what its `info` returns is invalid")?;
-        Ok(Module { loaded: Arc::new(Loaded { digest, info, code }), idle: None })
+        Ok(Module { loaded: Arc::new(Loaded { digest, info, code }), instances: Instances::default() })
     }
 
     async fn cached(&self, digest: &str) -> Result<Option<Component>> {

@@ -2,6 +2,7 @@
 
 mod load;
 mod reuse;
+mod single;
 mod validate;
 
 use std::{
@@ -10,11 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use futures::future::OptionFuture;
 use kubegraft_api::{
     interface::{ByteSize, Info, Limits, Manifest},
     model::{Event, Key, clip},
 };
 use kubegraft_common::memory::budget;
+use tokio::sync::Notify;
 use wasmtime::{
     Store,
     component::{Component, Instance, InstancePre},
@@ -23,6 +26,7 @@ use wasmtime::{
 pub use self::load::kept_module;
 use self::{
     reuse::IdleInstances,
+    single::SingleInstance,
     validate::{CONTROLLER, LISTENER},
 };
 use crate::{
@@ -31,6 +35,7 @@ use crate::{
     budget::{CALL_OVERHEAD, within_time},
     engine::{MAX_MEMORIES, MAX_TABLES, Shared, TABLES_PER_SLOT},
     guest::StoreData,
+    process::{Discovered, Process},
 };
 
 /// `info` and `describe` run before there is a manifest to ask for more, and an interpreter's
@@ -41,8 +46,23 @@ const DESCRIBE_MEMORY: ByteSize = ByteSize(256 << 20);
 #[derive(Clone)]
 pub struct Module {
     loaded: Arc<Loaded>,
-    /// This is `None` if each call gets a fresh instance.
+    instances: Instances,
+}
+
+/// Where a call finds its instance. With neither `idle` nor `single`, each gets a fresh one.
+#[derive(Clone, Default)]
+struct Instances {
+    process: Option<Arc<Process>>,
     idle: Option<Arc<IdleInstances>>,
+    single: Option<Arc<SingleInstance>>,
+    /// It stands in for `idle` in a conversion.
+    idle_converters: Option<Arc<IdleInstances>>,
+}
+
+impl Instances {
+    fn fresh(&self) -> Self {
+        Self { process: self.process.clone(), ..Self::default() }
+    }
 }
 
 struct Loaded {
@@ -104,7 +124,7 @@ impl Code {
                 Err(error) => Ok(Err(mismatch(error))),
             }
         };
-        self.run_without_imports(export).await.context("its `info` failed")?
+        self.run_without_imports(&Instances::default(), export).await.context("its `info` failed")?
     }
 
     fn load_handler(&self, store: &mut Store<StoreData>, instance: &Instance) -> wasmtime::Result<handler::Guest> {
@@ -117,25 +137,28 @@ impl Code {
 
     async fn run_without_imports<T>(
         &self,
+        instances: &Instances,
         export: impl AsyncFnOnce(&mut Store<StoreData>, Instance) -> wasmtime::Result<T>,
     ) -> Result<T, Fault> {
         let mut limits = Limits::default();
         limits.memory = DESCRIBE_MEMORY.min(ByteSize(budget().largest_instance()));
-        self.run(None, &limits, None, export).await
+        self.run(None, &limits, instances, export).await
     }
 
-    /// Runs one export, in an instance from `idle` or else in a fresh one.
+    /// Runs one export.
     async fn run<T>(
         &self,
         call: Option<Arc<dyn CallHost>>,
         limits: &Limits,
-        idle: Option<&IdleInstances>,
+        Instances { process, idle, single, .. }: &Instances,
         export: impl AsyncFnOnce(&mut Store<StoreData>, Instance) -> wasmtime::Result<T>,
     ) -> Result<T, Fault> {
         let sandbox = &self.sandbox.0;
+        let single = single.as_deref().filter(|_| call.as_ref().is_some_and(|call| call.is_revisions_own()));
+        let mut place = OptionFuture::from(single.map(|single| single.place.lock())).await;
         let is_webhook = call.as_ref().is_some_and(|call| call.is_webhook());
         let slots = if is_webhook { &sandbox.webhook_slots } else { &sandbox.slots };
-        let _slots = slots.acquire_many(self.slots).await.expect("the semaphore is never closed");
+        let slots = slots.clone().acquire_many_owned(self.slots).await.expect("the semaphore is never closed");
         // Memory comes after the slots, or the oldest claim could wait for a slot that a younger one holds.
         let claim = match &call {
             Some(call) => call.claim().clone(),
@@ -146,11 +169,16 @@ impl Code {
         hold.resize(CALL_OVERHEAD).await.map_err(|_| Fault::Memory(limits.memory))?;
         let _ticking = sandbox.ticker.keep_ticking();
         sandbox.calls_begun.fetch_add(1, Relaxed);
-        let idle = idle.filter(|_| call.as_ref().is_some_and(|call| call.may_share_instance()));
-        let (mut store, instance) = match idle.and_then(|idle| idle.take(&mut hold)) {
+        let idle = idle.as_deref().filter(|_| call.as_ref().is_some_and(|call| call.may_share_instance()));
+        let kept = match place.as_mut().zip(single) {
+            Some((place, single)) => place.take((sandbox, self.slots), &mut hold, &single.restarted).await?,
+            None => idle.and_then(|idle| idle.take(&mut hold)),
+        };
+        let (mut store, instance) = match kept {
             Some((store, instance)) => (store, Some(instance)),
             None => (StoreData::store(&sandbox.engine, limits), None),
         };
+        (store.data_mut().process, store.data_mut().is_single) = (process.clone(), single.is_some());
         StoreData::begin(&mut store, call.clone(), hold);
         let mut cpu_time = Duration::ZERO;
         let ended = within_time(limits, &claim, &mut cpu_time, async {
@@ -168,10 +196,15 @@ impl Code {
         }
         let (value, instance) = ended?.map_err(|error| match store.data().memory.was_exceeded {
             true => Fault::Memory(limits.memory),
-            false => Fault::trap(&error, store.data().log.last_error()),
+            false => Fault::trap(&error, &store.data().log),
         })?;
-        if let Some(idle) = idle.filter(|_| is_clean) {
-            idle.offer(sandbox, &claim, self.slots, store, instance);
+        match (&mut place, idle) {
+            _ if !is_clean => {}
+            (Some(place), _) => place.keep(&claim, store, instance),
+            (None, Some(idle)) => idle.offer(sandbox, &claim, self.slots, store, instance),
+            // Clearing its memory can wait until the API server has its answer.
+            (None, None) if is_webhook => drop(tokio::spawn(async move { drop((store, slots)) })),
+            (None, None) => {}
         }
         Ok(value)
     }
@@ -205,8 +238,9 @@ impl Module {
         tokio::task::spawn_blocking(move || module.info().check_config(&checked))
             .await?
             .context("its config is invalid")?;
+        let instances = self.configured(config, self.discovered())?.instances.fresh();
         let config = serde_json::to_vec(config)?;
-        let described = code.run_without_imports(async |store, instance| {
+        let described = code.run_without_imports(&instances, async |store, instance| {
             code.reconciler.load(&mut *store, &instance)?.call_describe(store, &config, namespace).await
         });
         let json = described.await.context("its `describe` failed")?;
@@ -216,6 +250,10 @@ impl Module {
         ensure!(
             code.webhooks.is_some() || !manifest.has_webhooks(),
             "its manifest declares webhooks, but it does not export that interface"
+        );
+        ensure!(
+            self.info().process.is_some() || manifest.discovery.is_empty(),
+            "its manifest asks for `discovery`, and its `info` has no `process` to be given that"
         );
         ensure!(
             code.router.is_some() || manifest.routed_watches().next().is_none(),
@@ -247,12 +285,50 @@ impl Module {
 
     /// Returns the same code with a pool of instances that `reconcile`, `route` and webhooks reuse.
     pub fn reusing_instances(&self) -> Self {
-        Self { loaded: self.loaded.clone(), idle: Some(Arc::default()) }
+        Self {
+            loaded: self.loaded.clone(),
+            instances: Instances { idle: Some(Arc::default()), ..self.instances.fresh() },
+        }
+    }
+
+    /// The same for conversions alone. One of those gets objects of any namespace at once, so a fresh instance would
+    /// keep nothing apart.
+    pub fn reusing_converters(&self) -> Self {
+        let instances = Instances { idle_converters: Some(Arc::default()), ..self.instances.fresh() };
+        Self { loaded: self.loaded.clone(), instances }
+    }
+
+    /// Returns the same code with one instance for all calls of `start`, `reconcile` and `route`.
+    pub fn with_single_instance(&self) -> Self {
+        Self {
+            loaded: self.loaded.clone(),
+            instances: Instances { single: Some(Arc::default()), ..self.instances.fresh() },
+        }
+    }
+
+    /// It is notified when the single instance has been lost, and another is being made.
+    pub fn restarts(&self) -> Option<Arc<Notify>> {
+        self.instances.single.as_ref().map(|single| single.restarted.clone())
+    }
+
+    /// Returns the same code with the arguments, variables and files of this config, if it takes any.
+    pub fn configured(&self, config: &serde_json::Value, discovered: Discovered) -> Result<Self> {
+        let Some(built) = &self.info().process else { return Ok(self.clone()) };
+        let process = Process::new(built.with_config(config).context("its config is invalid")?, discovered)?;
+        Ok(Self {
+            loaded: self.loaded.clone(),
+            instances: Instances { process: Some(process.into()), ..Instances::default() },
+        })
+    }
+
+    /// What its instances are told of the cluster when they start.
+    pub fn discovered(&self) -> Discovered {
+        self.instances.process.as_ref().map(|process| process.discovered.clone()).unwrap_or_default()
     }
 
     /// Frees the instances that have had no call for a while. The caller must do this periodically.
     pub fn drop_idle_instances(&self) {
-        self.idle.iter().for_each(|idle| idle.drop_idle());
+        self.instances.idle.iter().chain(&self.instances.idle_converters).for_each(|idle| idle.drop_idle());
     }
 
     /// How much of the pool one call takes: one slot, unless it has several memories or many tables.
@@ -276,7 +352,7 @@ impl Module {
         let export = async |store: &mut Store<StoreData>, instance: Instance| {
             code.reconciler.load(&mut *store, &instance)?.call_reconcile(store, controller, &key).await
         };
-        code.run(Some(call), limits, self.idle.as_deref(), export).await
+        code.run(Some(call), limits, &self.instances, export).await
     }
 
     pub async fn start(&self, call: Arc<dyn CallHost>, limits: &Limits) -> Returned<()> {
@@ -285,7 +361,7 @@ impl Module {
         let export = async |store: &mut Store<StoreData>, instance: Instance| {
             indices.load(&mut *store, &instance)?.call_start(store).await
         };
-        code.run(Some(call), limits, None, export).await
+        code.run(Some(call), limits, &Instances { idle: None, ..self.instances.clone() }, export).await
     }
 
     /// Returns the keys that the plugin maps an event to.
@@ -304,13 +380,14 @@ impl Module {
             Event::Changed { .. } => router::Cause::Changed,
             Event::Deleted(_) => router::Cause::Deleted,
         };
-        let [old, new] = [event.before(), event.after()].map(|object| object.map(|object| object.to_json(false)));
+        let [old, new] =
+            [event.before(), event.after()].map(|object| object.map(|object| object.to_plugins_json(false)));
         let export = async |store: &mut Store<StoreData>, instance: Instance| {
             let guest = indices.load(&mut *store, &instance)?;
             let keys = guest.call_route(store, watch, cause, old.as_ref(), new.as_ref()).await?;
             Ok(keys.map(|keys| keys.into_iter().map(Key::from).collect()))
         };
-        code.run(Some(call), limits, self.idle.as_deref(), export).await
+        code.run(Some(call), limits, &self.instances, export).await
     }
 
     /// Has a webhook decide on an AdmissionRequest.
@@ -326,7 +403,7 @@ impl Module {
             let admitted = code.load_webhooks(store, &instance)?.call_admit(store, webhook, request).await?;
             Ok(admitted.map_err(types::Failure::Retry))
         };
-        code.run(Some(call), limits, self.idle.as_deref(), export).await
+        code.run(Some(call), limits, &self.instances, export).await
     }
 
     pub async fn convert(
@@ -341,7 +418,8 @@ impl Module {
             let converted = code.load_webhooks(store, &instance)?.call_convert(store, objects, api_version).await?;
             Ok(converted.map_err(types::Failure::Retry))
         };
-        code.run(Some(call), limits, self.idle.as_deref(), export).await
+        let idle = self.instances.idle.clone().or_else(|| self.instances.idle_converters.clone());
+        code.run(Some(call), limits, &Instances { idle, ..self.instances.fresh() }, export).await
     }
 
     pub fn exports_handler(&self) -> bool {
@@ -360,7 +438,7 @@ impl Module {
         let export = async |store: &mut Store<StoreData>, instance: Instance| {
             code.load_handler(store, &instance)?.call_handle(store, listener, request).await
         };
-        code.run(Some(call), limits, None, export).await
+        code.run(Some(call), limits, &self.instances.fresh(), export).await
     }
 
     /// Has the plugin go on with a streamed reply.
@@ -375,6 +453,6 @@ impl Module {
         let export = async |store: &mut Store<StoreData>, instance: Instance| {
             code.load_handler(store, &instance)?.call_resume(store, listener, cursor).await
         };
-        code.run(Some(call), limits, None, export).await
+        code.run(Some(call), limits, &self.instances.fresh(), export).await
     }
 }

@@ -47,6 +47,7 @@ type Options struct {
 	FieldValidation    string        `json:"fieldValidation,omitzero"`
 	Force              bool          `json:"force,omitzero"`
 	GracePeriodSeconds *int64        `json:"gracePeriodSeconds,omitzero"`
+	Index              IndexLookup   `json:"index,omitzero"`
 	LabelSelector      string        `json:"labelSelector,omitzero"`
 	Limit              int           `json:"limit,omitzero"`
 	Live               bool          `json:"live,omitzero"`
@@ -60,5 +61,12 @@ type Options struct {
 
 // Preconditions guard a delete.
 type Preconditions struct {
-	UID string `json:"uid,omitzero"`
+	UID             string `json:"uid,omitzero"`
+	ResourceVersion string `json:"resourceVersion,omitzero"`
+}
+
+// IndexLookup is one value of a field index.
+type IndexLookup struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
 }

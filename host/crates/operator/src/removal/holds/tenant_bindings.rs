@@ -58,7 +58,7 @@ impl Holds {
 
     async fn follow(&self, client: &Client, role: &str) {
         let Ok(query) = named(role) else { return pending().await };
-        let watch = InformerHandle::unshared(client, Scope { kind: binding_kind(), query, metadata_only: true });
+        let watch = InformerHandle::unshared(client, Scope::new(binding_kind(), query, true));
         let (changed, _subscription) = watch.changes();
         let mut unsettled: HashMap<(Box<str>, bool), Unsettled> = HashMap::new();
         loop {

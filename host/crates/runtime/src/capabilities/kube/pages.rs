@@ -97,7 +97,7 @@ impl OpenLists {
             && bytes <= size.bytes
             && let Some(object) = unread.objects.next()
         {
-            let json = object.to_json(size.metadata_only);
+            let json = object.to_plugins_json(size.metadata_only);
             bytes += json.len();
             unread.held_bytes = unread.held_bytes.saturating_sub(object.size());
             items.push(json);

@@ -38,15 +38,15 @@ impl CallContext {
         self.track(operation.kind_id(), |kind_id| Read::object(kind_id, &key));
 
         if let Some(found) = operation.cached(&key).await {
-            return Ok(found.map(|object| object.to_json(options.metadata_only)));
+            return Ok(found.map(|object| object.to_plugins_json(options.metadata_only)));
         }
 
         let request = Request::to(resource, key.namespace.as_deref(), Some(name), options.subresource.as_deref())?;
         match cluster.client.get_for_call(resource, &request.metadata_only(options.metadata_only)).await {
             Ok(reply) if operation.is_about_the_object() => {
-                let object = Object::parse(kind, &reply).map_err(|_| operation.malformed_reply())?;
+                let object = operation.parse(&reply)?;
                 operation.expect(&object);
-                Ok(Some(object.to_json(options.metadata_only)))
+                Ok(Some(object.to_plugins_json(options.metadata_only)))
             }
             Ok(reply) => Ok(Some(reply.into())),
             Err(error) if error.is_not_found() => Ok(None),
@@ -130,7 +130,7 @@ impl CallContext {
         for watch in operation.usable_watches().filter(|watch| options.next.is_none() && watch.covers(&query)) {
             if context.may_see(watch, query.namespace.as_deref()).await?
                 && context.resources.writes.are_visible_in(watch, &query).await
-                && let Some(objects) = watch.list(&query)
+                && let Some(objects) = watch.list(&query).map(|objects| operation.narrowed(objects))
                 && objects.iter().all(|object| object.has_json(options.metadata_only))
             {
                 return Ok(lists.lock().page(Unread::cached(objects), size));
@@ -139,6 +139,7 @@ impl CallContext {
 
         let request = Request::select(resource, &query)?
             .metadata_list_only(options.metadata_only)
+            .keeping_managed_fields(context.manifest.managed_fields)
             .param_if("continue", options.next.as_ref());
         let mut limit = lists.lock().live_limit(operation.kind_id(), size);
         let mut reply = cluster.client.list(resource, &request, &mut limit).await?;
@@ -178,6 +179,16 @@ impl CallContext {
 impl Operation {
     pub(super) fn kind_id(&self) -> ClusterKindId {
         self.cluster.client.kind_id(&self.resource.kind)
+    }
+
+    pub(super) fn parse(&self, reply: &[u8]) -> Result<Object, Error> {
+        let parsed = Object::parse_keeping(&self.resource.kind, reply, self.context.manifest.managed_fields);
+        parsed.map_err(|_| self.malformed_reply())
+    }
+
+    fn narrowed(&self, mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+        self.options.index.iter().for_each(|lookup| self.context.indexes.narrow(lookup, &mut objects));
+        objects
     }
 
     /// Has the watches of the kind report the deletion of an object that the API server has shown, even

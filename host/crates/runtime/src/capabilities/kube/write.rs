@@ -154,7 +154,8 @@ impl Write {
         if let Some(stored) = written.object.as_ref().filter(|_| !written.is_removed) {
             self.check_status(call, &request, stored);
         }
-        Ok(HostResponse::Bytes(written.into_reply()))
+        let reply = written.object.map_or(Blob(written.reply), |object| object.to_plugins_json(false).into());
+        Ok(HostResponse::Bytes(reply))
     }
 
     /// Has the API server check the write without storing it, and gets the stored object to compare its reply with.
@@ -212,7 +213,10 @@ impl Write {
                     "gracePeriodSeconds": options.grace_period_seconds,
                     "preconditions": options.preconditions,
                     // As in kubectl. The API server's own default would orphan the Pods of a Job.
-                    "propagationPolicy": options.propagation_policy.unwrap_or(Propagation::Background),
+                    "propagationPolicy": match options.propagation_policy {
+                        Some(Propagation::Unset) => None,
+                        given => Some(given.unwrap_or(Propagation::Background)),
+                    },
                 });
                 self.request.clone().with_body(Method::DELETE, body.to_string())
             }
@@ -242,7 +246,7 @@ pub(super) struct Written {
 }
 
 impl Written {
-    /// As the plugin gets it.
+    /// Without `managedFields`, whose times would differ between any two dry runs.
     fn into_reply(self) -> Blob {
         self.object.map_or(Blob(self.reply), |object| object.to_json(false).into())
     }
@@ -278,7 +282,7 @@ impl Operation {
             }
         };
 
-        let object = Object::parse(&resource.kind, &reply).map_err(|_| self.malformed_reply())?;
+        let object = self.parse(&reply)?;
         let (removed, is_status) = match verb {
             Verb::Delete => removed_uid(&reply, &object),
             // A write that removes the last finalizer deletes the object, and the reply still has the old

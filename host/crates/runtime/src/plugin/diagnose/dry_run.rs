@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 use kubegraft_api::{
     interface::Mapping,
-    model::{Event, Key},
+    model::{Event, Key, Kind},
 };
 use kubegraft_informer::route::{ControllerQueue, Route, RouterQueue, Terminating};
 use kubegraft_sandbox::{RecordedEnv, bindings::types::Failure};
@@ -86,7 +86,8 @@ impl DryRunRevision {
         let context = candidate.context(name, new_resources(&state, &tracing::Span::none()));
         let queues: Vec<_> = candidate.watches.iter().map(|_| ControllerQueue::new(QueueMetrics::default())).collect();
         let module = candidate.revision.module.clone();
-        let revision = Arc::new(ActiveRevision::new(module, context, &candidate.watches, &queues, &RouterQueue::new()));
+        let revision =
+            ActiveRevision::new(module, context, &candidate.watches, &queues, &RouterQueue::new(), &host.0.cache);
         *state.current.write() = Some(revision.clone());
         let mut prepared = Self { revision, targets: BTreeMap::new(), started: DryRunOutcome::default() };
         if prepared.revision.has_start() {
@@ -103,7 +104,10 @@ impl DryRunRevision {
     async fn find_targets(&mut self, state: &PluginState, env: &RecordedEnv) -> Result<()> {
         self.revision.terminating.iter().for_each(Terminating::resync);
         let controllers = self.revision.routes.iter().zip(&self.revision.context.manifest.controllers);
-        for (position, (routes, declared)) in controllers.enumerate() {
+        // With no watch, a controller has only work that `start` has begun.
+        for (position, (routes, declared)) in
+            controllers.enumerate().filter(|(_, (_, it))| it.all_watches().any(|it| !it.is_none()))
+        {
             for route in routes {
                 match &route.mapping {
                     Mapping::Router { name } => self.route_all(route, name, env).await?,
@@ -111,7 +115,7 @@ impl DryRunRevision {
                 }
             }
             let cluster = &declared.primary.cluster;
-            let kind = declared.primary.kind();
+            let kind = if declared.primary.is_none() { Kind::new("", &declared.name) } else { declared.primary.kind() };
             for key in routes[0].queue.workqueue.keys() {
                 let assignment = state.assign(&routes[0].queue, &key).await.expect("the revision is current");
                 if assignment.decision? == Decision::NotSelected {
@@ -128,7 +132,11 @@ impl DryRunRevision {
     async fn route_all(&self, route: &Route, watch: &str, env: &RecordedEnv) -> Result<()> {
         for object in route.watch.snapshot().into_iter().filter(|object| route.rejecting_filter(object).is_none()) {
             let Some(event) = route.with_bodies(&Event::Listed(object)).await? else { continue };
-            let call = self.call(Purpose::Route, env, Vec::new());
+            // A single instance sees all objects, as it would after a swap.
+            let call = match &self.revision.context {
+                context if context.manifest.single_instance => Call::new(context, Purpose::Route, Journal::default()),
+                _ => self.call(Purpose::Route, env, Vec::new()),
+            };
             let Finished { returned, record, .. } = call.route(&self.revision.module, watch, &event).await;
             let error = match returned {
                 Ok(Ok(keys)) => {

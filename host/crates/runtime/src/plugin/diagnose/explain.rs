@@ -71,11 +71,16 @@ impl PluginState {
         let mut explanations = Vec::new();
         for (routes, declared) in revision.routes.iter().zip(&revision.context.manifest.controllers) {
             let mut explanation = Explanation { controller: declared.name.clone(), ..Explanation::default() };
-            if declared.primary.kind().is(&kind) {
-                explanation.notes = reasons_against(&revision, &declared.primary, routes, &key, question);
-                explanation.notes.extend(self.rollout_notes(&kind, &key));
-                explanation.reconciles =
-                    self.records.history.of(&self.plugin, &(declared.name.as_str().into(), key.clone()));
+            let history = || self.records.history.of(&self.plugin, &(declared.name.as_str().into(), key.clone()));
+            let is_primary = declared.primary.kind().is(&kind);
+            // With no primary, a key is taken to be that of a watched object with the same name.
+            let is_watched = declared.primary.is_none() && declared.watches.iter().any(|watch| watch.kind().is(&kind));
+            if is_primary || (is_watched && !history().is_empty()) {
+                if is_primary {
+                    explanation.notes = reasons_against(&revision, &declared.primary, routes, &key, question);
+                }
+                explanation.notes.extend(self.rollout_notes(routes[0].primary.kind(), &key));
+                explanation.reconciles = history();
                 let traced = explanation.reconciles.iter().filter(|entry| question.with_trace && entry.trace.is_some());
                 let traced = traced.max_by_key(|entry| entry.result.gravity());
                 explanation.trace = traced.and_then(|entry| entry.trace.as_ref()).map(|it| BASE64_STANDARD.encode(it));

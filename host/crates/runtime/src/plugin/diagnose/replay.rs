@@ -26,6 +26,8 @@ pub struct Replayed {
 /// `log` knows the config values that came from Secrets.
 pub async fn replay(module: &Module, trace: &Trace, shows_secrets: bool, log: Arc<PluginLog>) -> Result<Replayed> {
     let subject = &trace.subject;
+    let config = serde_json::from_slice(&subject.config).unwrap_or_default();
+    let module = &module.configured(&config, subject.discovered.clone())?;
     let replay = Replay::new(trace.steps.clone());
     let call = Call::replay(subject.clone(), trace.env()?, replay.clone());
     let (mut result, stop, answer) = match &trace.review {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kubegraft_api::interface::Mapping;
+use kubegraft_api::interface::{Controller, Mapping};
 use kubegraft_informer::{
-    cache::Subscription,
+    cache::{Cache, Subscription},
     route::{ControllerQueue, Primary, Route, RouterQueue, Terminating},
 };
 use kubegraft_sandbox::Module;
@@ -12,6 +12,7 @@ use tokio::{sync::Notify, task::JoinSet};
 use tracing::Instrument;
 
 use super::{
+    added::AddedWatches,
     dry_run::DryRunDiffs,
     health::RevisionHealth,
     watches::{DeclaredWatch, WatchMonitor, missing_rule},
@@ -21,6 +22,9 @@ use crate::call::RevisionContext;
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 /// How often the keys are all queued again while a router keeps missing events.
 const CATCH_UP_EVERY: Duration = Duration::from_secs(30);
+
+/// An object that crashes the instance would otherwise do so without pause.
+const RESYNC_AFTER_RESTART_EVERY: Duration = Duration::from_secs(10);
 
 /// What a worker needs to call a revision.
 pub(in crate::plugin) struct ActiveRevision {
@@ -33,6 +37,7 @@ pub(in crate::plugin) struct ActiveRevision {
     pub health: Arc<RevisionHealth>,
     pub dry_run_diffs: DryRunDiffs,
     pub watches: Vec<DeclaredWatch>,
+    pub(super) added: AddedWatches,
 }
 
 impl ActiveRevision {
@@ -43,12 +48,14 @@ impl ActiveRevision {
         watches: &[Vec<DeclaredWatch>],
         queues: &[Arc<ControllerQueue>],
         router_queue: &Arc<RouterQueue>,
-    ) -> Self {
+        cache: &Cache,
+    ) -> Arc<Self> {
         let id = fastrand::u64(..);
-        let primary = |own: &Vec<DeclaredWatch>| {
-            Arc::new(Primary { watch: own[0].watch.clone(), finalizers: context.manifest.finalizers_on(&own[0].spec) })
+        let primary = |(own, declared): (&Vec<DeclaredWatch>, &Controller)| {
+            let finalizers = context.manifest.finalizers_on(&own[0].spec);
+            Arc::new(Primary { watch: own[0].watch.clone(), finalizers, takes_any_key: declared.any_key })
         };
-        let primaries: Vec<_> = watches.iter().map(primary).collect();
+        let primaries: Vec<_> = watches.iter().zip(&context.manifest.controllers).map(primary).collect();
         let route = |controller: usize, position: usize| {
             let DeclaredWatch { spec, watch, is_primary, .. } = watches[controller][position].clone();
             // A controller with no watch of its own on a kind is woken by its siblings' watches.
@@ -81,17 +88,24 @@ impl ActiveRevision {
             Some(Terminating { watch: declared.terminating.clone()?, primary: route.clone() })
         });
         let terminating = terminating.collect();
-        let module = if context.manifest.reuse_instances { module.reusing_instances() } else { module };
-        Self {
+        let module = match &context.manifest {
+            manifest if manifest.single_instance => module.with_single_instance(),
+            manifest if manifest.reuse_instances => module.reusing_instances(),
+            _ => module,
+        };
+        let revision = Arc::new(Self {
+            added: AddedWatches::new(cache),
             id,
             routes,
             terminating,
             module,
             context,
-            watches: watches.concat(),
+            watches: watches.iter().flatten().filter(|declared| !declared.spec.is_none()).cloned().collect(),
             health: Arc::default(),
             dry_run_diffs: DryRunDiffs::default(),
-        }
+        });
+        revision.context.controllers.get_or_init(|| Arc::downgrade(&revision) as _);
+        revision
     }
 
     /// A primary route of the controller with this queue, if the revision has that controller.
@@ -99,10 +113,11 @@ impl ActiveRevision {
         self.routes.iter().map(|routes| &*routes[0]).find(|route| Arc::ptr_eq(&route.queue, queue))
     }
 
-    /// The routes of the watch that `route` knows by this name.
-    pub fn routed(&self, watch: &str) -> impl Iterator<Item = &Route> {
-        let routes = self.routes.iter().flatten().map(|route| &**route);
-        routes.filter(move |route| matches!(&route.mapping, Mapping::Router { name } if name == watch))
+    /// The route of the watch that `route` knows by this name.
+    pub fn routed(&self, watch: &str) -> Option<Arc<Route>> {
+        let is_named = |route: &Arc<Route>| matches!(&route.mapping, Mapping::Router { name } if name == watch);
+        let declared = self.routes.iter().flatten().find(|route| is_named(route)).cloned();
+        declared.or_else(|| self.added.routes().into_iter().find(is_named))
     }
 
     /// What its namespaces and caches lack, as the reasons and messages of a condition.
@@ -157,14 +172,44 @@ impl ActiveRevision {
         let monitor = WatchMonitor::new(self.watches.clone(), self.context.manifest.rules.clone());
         tasks.spawn(monitor.report(self.health.clone()).in_current_span());
         tasks.spawn(sweep(self.clone()).in_current_span());
-        RevisionTasks { _subscriptions: subscriptions, tasks }
+        if let Some(restarts) = self.module.restarts() {
+            tasks.spawn(resync_after_restarts(self.clone(), restarts).in_current_span());
+        }
+        RevisionTasks { revision: self.clone(), subscriptions, tasks }
     }
 }
 
 /// Stops a revision's events and background work when dropped. Calls in flight go on.
 pub(in crate::plugin) struct RevisionTasks {
-    _subscriptions: Vec<Subscription>,
+    revision: Arc<ActiveRevision>,
+    subscriptions: Vec<Subscription>,
     tasks: JoinSet<()>,
+}
+
+impl RevisionTasks {
+    pub fn stop(&mut self) {
+        self.subscriptions.clear();
+        self.tasks.abort_all();
+        self.revision.added.clear();
+    }
+}
+
+impl Drop for RevisionTasks {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// A new instance knows nothing, so it is shown every object, as a process would be after a restart.
+async fn resync_after_restarts(revision: Arc<ActiveRevision>, restarts: Arc<Notify>) {
+    loop {
+        restarts.notified().await;
+        tracing::warn!("its instance was lost to a crash or for lack of memory, so it starts again");
+        for route in revision.routes.iter().flatten() {
+            route.resync().await;
+        }
+        tokio::time::sleep(RESYNC_AFTER_RESTART_EVERY).await;
+    }
 }
 
 async fn resync_every(primary: Arc<Route>, period: Duration) {
@@ -176,7 +221,7 @@ async fn resync_every(primary: Arc<Route>, period: Duration) {
 }
 
 /// Makes up for the events that `route` could not be given, by going over every object as a swap would.
-async fn catch_up(routed: Arc<Route>, primary: Arc<Route>) {
+pub(super) async fn catch_up(routed: Arc<Route>, primary: Arc<Route>) {
     loop {
         routed.missed_event.notified().await;
         tracing::warn!(kind = &*routed.kind, "`route` could not be given every event, so all keys are reconciled");
@@ -204,8 +249,9 @@ fn forget_failures_of_former_tenants(revision: &ActiveRevision) {
     }
     let controllers = &revision.context.manifest.controllers;
     for ((work, key), _) in revision.health.failing() {
-        let primary = controllers.iter().position(|it| *it.name == *work).map(|index| &*revision.routes[index][0]);
-        let route = primary.or_else(|| revision.routed(&work).next());
+        let primary =
+            controllers.iter().position(|it| *it.name == *work).map(|index| revision.routes[index][0].clone());
+        let route = primary.or_else(|| revision.routed(&work));
         if route.is_some_and(|route| !route.watch.covers_namespace(key.namespace.as_deref())) {
             revision.health.succeeded(&work, &key, None);
         }

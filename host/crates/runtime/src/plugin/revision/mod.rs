@@ -1,6 +1,7 @@
 //! One immutable version of a plugin.
 
 mod active;
+mod added;
 mod dry_run;
 mod error;
 mod health;
@@ -50,6 +51,7 @@ impl Revision {
     ) -> Result<Self> {
         let grants = grants.narrow_to(&mut manifest).await?;
         crate::call::fit_into_budget(&mut manifest.limits);
+        let module = module.configured(&config, module.discovered())?;
         Ok(Self { module, config, namespace: namespace.to_owned(), manifest, grants })
     }
 

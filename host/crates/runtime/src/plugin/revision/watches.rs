@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use futures::future::select_all;
-use kubegraft_api::interface::{self, Resource, Rule, Verb};
-use kubegraft_informer::cache::{InformerHandle, SyncState};
+use kubegraft_api::{
+    interface::{self, Manifest, Resource, Rule, Verb},
+    model::Query,
+};
+use kubegraft_informer::cache::{InformerHandle, Scope, SyncState};
 
 use super::{
     error::{ActivationError, Cause},
@@ -30,6 +33,16 @@ pub(in crate::plugin) fn missing_rule(spec: &interface::Watch, resource: &Resour
     };
     let missing = [Verb::List, Verb::Watch].map(access).into_iter().find(|access| !access.is_allowed_by(rules))?;
     Some(format!("its manifest watches {} but has no rule to {missing}; add one", resource.kind))
+}
+
+pub(in crate::plugin) fn scope_of(spec: &interface::Watch, manifest: &Manifest) -> Scope {
+    let query = Query {
+        namespace: spec.namespace.clone(),
+        labels: spec.label_selector.clone(),
+        fields: spec.field_selector.clone(),
+        ..Query::default()
+    };
+    Scope { kind: spec.kind(), query, metadata_only: spec.metadata_only, managed_fields: manifest.managed_fields }
 }
 
 pub(in crate::plugin) fn explain(spec: &interface::Watch, error: &kubegraft_api::Error) -> ActivationError {

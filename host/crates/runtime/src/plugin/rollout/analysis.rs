@@ -60,6 +60,8 @@ pub struct Analysis {
     pub(in crate::plugin) rollout: Arc<Rollout>,
     /// The primary kind of each of the candidate's controllers.
     kinds: Vec<String>,
+    /// A single instance takes itself for the only one, so two run side by side only if the plan has steps.
+    is_exclusive: bool,
     keys: Mutex<Keys>,
     failures: Mutex<FailureTracker>,
     rollback_reason: OnceLock<String>,
@@ -90,12 +92,23 @@ impl Analysis {
             kinds.iter().map(|kind| (kind.clone(), start(kind))).collect()
         });
         let share = progress.map_or_else(Share::all, |progress| progress.share);
+        let is_exclusive = candidate.context.manifest.single_instance && rollout.plan.read().first_share().is_all();
         let keys = Keys { share, slow_starts, is_current, ..Keys::default() }.into();
-        Arc::new(Self { candidate, rollout, kinds, keys, failures: Mutex::default(), rollback_reason: OnceLock::new() })
+        Arc::new(Self {
+            candidate,
+            rollout,
+            kinds,
+            is_exclusive,
+            keys,
+            failures: Mutex::default(),
+            rollback_reason: OnceLock::new(),
+        })
     }
 
     /// Lines up every key that a swap would queue, and queues the first batch. The candidate's routes must be open.
     pub(in crate::plugin) fn begin_slow_start(&self) {
+        // The keys of routed objects are known only once this backlog has been through `route`.
+        let _routed = self.candidate.routes.first().map(|routes| routes[0].router_queue.workqueue.requeue_all());
         for (position, routes) in self.candidate.routes.iter().enumerate() {
             let queue = &routes[0].queue.workqueue;
             let mut all: HashSet<_> = routes.iter().flat_map(|route| route.keys_to_resync()).collect();
@@ -116,6 +129,11 @@ impl Analysis {
     /// Whether the candidate is the current revision, so that the old one does not run.
     pub fn is_current(&self) -> bool {
         self.keys.lock().is_current
+    }
+
+    /// Whether the old revision is stopped, so that a key waits until the candidate may have it.
+    pub(in crate::plugin) fn runs_alone(&self) -> bool {
+        self.is_current() || self.is_exclusive
     }
 
     /// Why the new revision must be rolled back, if it must.
@@ -192,8 +210,13 @@ impl Analysis {
         if let Some(reason) = self.doubt() {
             return Some(reason);
         }
+        // In this order, no key can slip from `route` to slow start unseen.
+        let has_backlog =
+            self.candidate.routes.iter().any(|routes| {
+                routes[0].router_queue.workqueue.has_backlog() || routes[0].queue.workqueue.has_backlog()
+            });
         let is_starting = self.keys.lock().slow_starts.iter().flatten().any(|(_, slow_start)| !slow_start.is_done());
-        if is_starting || self.candidate.routes.iter().any(|routes| routes[0].queue.workqueue.has_backlog()) {
+        if is_starting || has_backlog {
             return Some("not every key has been reconciled yet".to_owned());
         }
         self.failures
@@ -297,6 +320,13 @@ impl Analysis {
     pub(in crate::plugin) fn succeeded(&self, name: &Arc<str>, key: &Key, has_object: bool) {
         self.failures.lock().forget(name, key);
         self.reconciled_by(name, key, has_object);
+    }
+
+    /// Lines up a key that the candidate's `route` has returned, before any worker has taken it.
+    pub(in crate::plugin) fn offer(&self, route: &Route, key: &Key) {
+        if let Some(position) = self.position_of(&route.queue) {
+            self.with_slow_start(position, |slow_start| slow_start.offer(key, 1 << position));
+        }
     }
 
     /// Notes that the candidate has routed all events of an object.

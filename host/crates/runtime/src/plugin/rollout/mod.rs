@@ -194,11 +194,15 @@ impl Rollout {
             Export::Route { .. } => (Purpose::Route, Writer::default()),
             Export::Request => (Purpose::Request, Writer::default()),
         };
+        let has_primary =
+            |name: &str| context.manifest.controllers.iter().any(|it| it.name == name && !it.primary.is_none());
+        let is_gone = || writer.controller.as_deref().is_some_and(has_primary);
+        let is_finalizing = object.map_or_else(is_gone, |object| object.is_terminating);
         Call::with_backend(context, purpose, journal, |context| Guarded {
             rollout: self.clone(),
             context,
             export,
-            is_finalizing: writer.key.is_some() && object.is_none_or(|object| object.is_terminating),
+            is_finalizing,
             writer,
             opinion: Mutex::default(),
             _in_flight: self.calls.token(),

@@ -186,6 +186,9 @@ impl Restore<'_> {
         let Some(own) = self.context.manifest.controllers.iter().find(|it| *it.name == **controller) else {
             return false;
         };
+        if own.primary.is_none() {
+            return true;
+        }
         let id = ObjectId { cluster: own.primary.cluster.clone(), kind: own.primary.kind(), key: key.clone() };
         let found = async { StoredObject::open(self.context, &id).await?.get().await };
         found.await.is_ok_and(|object| object.is_some_and(|object| !is_terminating(&object)))

@@ -85,7 +85,7 @@ impl PluginState {
             }
             let mut turn = analysis.as_ref().zip(route).map(|(analysis, route)| analysis.turn(route, key));
             if let (Some(analysis), Some(turn)) = (&analysis, &turn) {
-                let is_new = !matches!(turn, Turn::Old(_)) || analysis.is_current();
+                let is_new = !matches!(turn, Turn::Old(_)) || analysis.runs_alone();
                 if is_new != Arc::ptr_eq(&revision, &analysis.candidate) {
                     revision = if is_new { analysis.candidate.clone() } else { revisions[0].clone() };
                 }
@@ -123,6 +123,10 @@ impl PluginState {
 
     /// `route` is a primary route of `revision`.
     async fn decide(&self, revision: &ActiveRevision, route: &Route, key: &Key) -> Result<Decision, Error> {
+        if route.primary.takes_any_key {
+            let is_own = key.namespace.as_deref().is_none_or(|namespace| revision.context.selects_namespace(namespace));
+            return Ok(if is_own { Decision::Reconcile } else { Decision::NotSelected });
+        }
         let watch = &*route.watch;
         let Some(scope) = route.primary.scope_for(key) else { return Ok(Decision::NotSelected) };
         if !revision.context.may_see(watch, key.namespace.as_deref()).await? {

@@ -7,7 +7,7 @@ use kubegraft_api::{
     model::{Kind, Query},
 };
 use kubegraft_informer::{
-    cache::{Bodies, Scope, SyncState},
+    cache::{Bodies, Namespaces, Scope, SyncState},
     client::Client,
 };
 
@@ -133,6 +133,7 @@ impl Candidate {
 
     async fn open(&mut self) -> Result<Vec<Vec<DeclaredWatch>>, ActivationError> {
         self.check_identity().await?;
+        self.discover().await?;
         let mut plans = Vec::new();
         for controller in &self.revision.manifest.controllers {
             let mut plan = Vec::new();
@@ -166,6 +167,9 @@ impl Candidate {
     }
 
     async fn plan(&self, spec: &interface::Watch, is_primary: bool) -> Result<PlannedWatch, ActivationError> {
+        if spec.is_none() {
+            return Ok(PlannedWatch { spec: spec.clone(), resource: None, is_primary, is_confined: false });
+        }
         let resource = match self.client(spec.cluster.as_deref()).resolve(&spec.kind()).await {
             Ok(resource) => Some(resource),
             Err(error) if error.is_not_served() && spec.optional => None,
@@ -199,26 +203,21 @@ impl Candidate {
         let cache = if is_unreviewed { self.host.0.cache.unshared() } else { self.host.0.cache.clone() };
         let only_wakes_owners = !is_primary && matches!(spec.map, Some(Mapping::Owner { .. }));
         let bodies = if only_wakes_owners { Bodies::OwnedBy(owner.clone()) } else { Bodies::All };
-        let open = |query, metadata_only| {
-            let scope = Scope { kind: spec.kind(), query, metadata_only };
+        let open = |scope| {
             let open = |namespaces| cache.watch(client, scope, bodies.clone(), namespaces);
             match self.tenants.as_ref().filter(|_| is_confined) {
                 Some(tenants) => tenants.watch(rights_per_tenant.clone(), |namespaces| open(Some(namespaces))),
-                None => open(None),
+                None => open(spec.is_none().then(Namespaces::default)),
             }
         };
-        let query = Query {
-            namespace: spec.namespace.clone(),
-            labels: spec.label_selector.clone(),
-            fields: spec.field_selector.clone(),
-            ..Query::default()
-        };
-        let unselected = query.without_selectors();
+        let scope = watches::scope_of(&spec, &self.revision.manifest);
+        let unselected = scope.query.without_selectors();
         let needs_terminating_watch =
-            is_primary && unselected != query && !self.revision.manifest.finalizers_on(&spec).is_empty();
+            is_primary && unselected != scope.query && !self.revision.manifest.finalizers_on(&spec).is_empty();
         // Watches get a new namespace in this order, and a key is dropped unless the primary watch has its namespace.
-        let watch = open(query, spec.metadata_only);
-        let terminating = needs_terminating_watch.then(|| open(Query { only_terminating: true, ..unselected }, true));
+        let watch = open(scope);
+        let terminating = needs_terminating_watch
+            .then(|| open(Scope::new(spec.kind(), Query { only_terminating: true, ..unselected }, true)));
         DeclaredWatch { spec, watch, is_primary, is_per_tenant, terminating }
     }
 
@@ -245,9 +244,12 @@ impl Candidate {
             grants,
             watches: self.watches.iter().flatten().map(watched).collect(),
             metrics: manifest.metrics.iter().map(|metric| self.host.0.metrics.declare(name, metric)).collect(),
+            exported_metrics: self.host.0.metrics.exported(name),
             resources,
             tenants: self.tenants.clone(),
             logged_warnings: Default::default(),
+            indexes: Default::default(),
+            controllers: Default::default(),
             manifest,
         })
     }

@@ -1,6 +1,7 @@
 //! A plugin's life: its first revision, each swap, and its end.
 
 mod candidate;
+mod discovery;
 mod review;
 mod rollout;
 
@@ -177,7 +178,8 @@ impl Plugin {
         let queues: Vec<_> = controllers.iter().map(|controller| controller.queue.clone()).collect();
         let module = candidate.revision.module.clone();
         let context = candidate.context(self.name(), self.resources.clone());
-        let revision = Arc::new(ActiveRevision::new(module, context, &candidate.watches, &queues, &self.router_queue));
+        let revision =
+            ActiveRevision::new(module, context, &candidate.watches, &queues, &self.router_queue, &self.host.0.cache);
 
         let has_start = revision.has_start();
         let paused = match paused {

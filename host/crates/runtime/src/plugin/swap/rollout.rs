@@ -47,6 +47,7 @@ impl Plugin {
             controller.queue.workqueue.set_workers(before.map_or(declared.workers, |it| it.min(declared.workers)));
         }
         self.state.publish_selection();
+        self.running.iter_mut().filter(|_| analysis.runs_alone()).for_each(RevisionTasks::stop);
         self.canary = Some(Canary { controllers, running: revision.listen() });
         log_share(&revision, &share);
         analysis.begin_slow_start();

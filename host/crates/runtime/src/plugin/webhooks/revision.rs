@@ -50,10 +50,10 @@ impl WebhookRevision {
         match candidate.revision.grants.confinement.is_set() {
             // Only this tells which namespaces are its own.
             true => candidate.open_watches().await?,
-            false => candidate.check_identity().await?,
+            false => candidate.check_identity().await.and(candidate.discover().await)?,
         }
         let (module, manifest) = (candidate.revision.module.clone(), candidate.revision.manifest.clone());
-        let module = if manifest.reuse_instances { module.reusing_instances() } else { module };
+        let module = if manifest.reuse_instances { module.reusing_instances() } else { module.reusing_converters() };
         let names = manifest.webhooks.iter().map(|webhook| webhook.name.as_str());
         let names = names.chain((!manifest.conversions.is_empty()).then_some(""));
         let metrics =

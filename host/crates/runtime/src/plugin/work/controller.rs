@@ -142,6 +142,7 @@ impl Worker {
             self.queue.reads.forget(key);
         }
         let object_version = primary.primary.find(key).as_deref().map(object_version_of);
+        let shows_logic = object_version.is_some() || primary.kind.is_empty();
         let controller = self.name.clone();
         let reconciled = Reconciled {
             controller,
@@ -167,7 +168,7 @@ impl Worker {
         }
         let Some(error) = redacted.error() else {
             revision.health.succeeded(&self.name, key, object_version);
-            analysis.iter().for_each(|analysis| analysis.succeeded(&self.name, key, object_version.is_some()));
+            analysis.iter().for_each(|analysis| analysis.succeeded(&self.name, key, shows_logic));
             return (outcome, written, outage);
         };
         let failure = Failure { error, is_severe: !matches!(redacted, CallResult::Failed(_)), met_outage };

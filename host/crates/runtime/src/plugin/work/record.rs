@@ -147,6 +147,7 @@ impl PluginState {
             namespace: context.settings.namespace.clone(),
             config: context.settings.config.clone(),
             limits: context.manifest.limits,
+            discovered: module.discovered(),
         };
         let mut trace = Trace::new(subject, record, result.clone())?;
         trace.review = review.clone();

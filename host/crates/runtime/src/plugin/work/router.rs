@@ -27,7 +27,7 @@ use crate::{
 
 const WORKERS: usize = 4;
 /// Past this many queued keys, a router can wake only those of objects that exist.
-const MAX_QUEUED_KEYS: usize = 100_000;
+pub(in crate::plugin) const MAX_QUEUED_KEYS: usize = 100_000;
 
 pub(in crate::plugin) fn start(state: Arc<PluginState>, router_queue: Arc<RouterQueue>) -> AbortOnDropHandle<()> {
     router_queue.workqueue.set_workers(WORKERS);
@@ -62,7 +62,8 @@ async fn route(
     for revision in &revisions {
         let is_for_other_revision = |id| id != revision.id && revisions.iter().any(|other| other.id == id);
         // Events left by an earlier revision count only if this one has the watch, on the same objects.
-        let Some(route) = revision.routed(&router_key.watch).find(|route| route.watch.kind_id() == router_key.kind_id)
+        let Some(route) =
+            &revision.routed(&router_key.watch).filter(|route| route.watch.kind_id() == router_key.kind_id)
         else {
             continue;
         };
@@ -121,11 +122,16 @@ async fn route_one(
         }
     };
     let event = &event;
-    let call = Call::new(&revision.context, Purpose::Route, Journal::default());
+    let export = || Export::Route { watch: watch.clone(), event: event.clone() };
+    // Only a single instance can write here.
+    let call = match analysis.filter(|_| revision.context.manifest.single_instance) {
+        Some(analysis) => analysis.rollout.call(&revision.context, export(), None, Journal::default()),
+        None => Call::new(&revision.context, Purpose::Route, Journal::default()),
+    };
     let failed_requests = call.failed_requests();
     let Finished { returned, record, .. } = call.route(&revision.module, watch, event).await;
     if let Ok(Ok(keys)) = &returned {
-        wake(route, keys, event).await;
+        wake(route, keys, event, analysis).await;
         return false;
     }
     let result = CallResult::of(&returned);
@@ -137,8 +143,7 @@ async fn route_one(
     // A lost wake is no reason to call the plugin degraded, unless it keeps happening.
     revision.health.failed(watch, object, Failure { is_severe: false, ..failure });
     if let Some(analysis) = analysis {
-        let export = Export::Route { watch: watch.clone(), event: event.clone() };
-        may_retry |= analysis.failed(&export, None, failure).await;
+        may_retry |= analysis.failed(&export(), None, failure).await;
     }
     if met.is_some() {
         *outage = met;
@@ -157,13 +162,14 @@ async fn event_to_show(revision: &ActiveRevision, route: &Route, event: &Event) 
     }
 }
 
-async fn wake(route: &Route, keys: &[Key], event: &Event) {
+async fn wake(route: &Route, keys: &[Key], event: &Event, analysis: Option<&Analysis>) {
     let mut dropped = 0_u64;
     let mut seen = HashSet::new();
     for key in keys {
         tokio::task::consume_budget().await;
         let Some(key) = route.routed_key(key, &mut seen) else { continue };
         if route.queue.workqueue.len() < MAX_QUEUED_KEYS || route.primary.find(&key).is_some() {
+            analysis.iter().for_each(|analysis| analysis.offer(route, &key));
             route.wake(&key, event);
         } else {
             dropped += 1;

@@ -127,7 +127,7 @@ fn name(request: &HostRequest) -> String {
         HostRequest::Kube(KubeRequest::Update { .. }) => "update",
         HostRequest::Kube(KubeRequest::Patch { .. }) => "patch",
         HostRequest::Kube(KubeRequest::Delete { .. }) => "delete",
-        HostRequest::Kube(KubeRequest::Discover { .. }) => "discover",
+        HostRequest::Kube(KubeRequest::Discover { .. }) | HostRequest::Manager(_) => "discover",
         HostRequest::Kube(KubeRequest::Named { .. } | KubeRequest::Connect { .. }) => "connect",
         HostRequest::Network(_) => "http",
         HostRequest::Listen(_) => "listener",

@@ -1,0 +1,90 @@
+// Command sampler is an ordinary controller-runtime operator, which knows nothing of kubegraft. It does one of each
+// thing that an adapter could get wrong.
+package main
+
+import (
+	"context"
+	"flag"
+	"net/http"
+	"os"
+	"os/signal"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+var (
+	namespace = flag.String("namespace", "", "the only namespace to watch")
+	greeting  = flag.String("greeting", "", "what to write")
+	probe     = flag.String("probe", "", "an API version to look for")
+	misuse    = flag.String("misuse", "", "something that no plugin can do")
+	// It is read before main, as many operators do.
+	flavor = os.Getenv("FLAVOR")
+)
+
+func check(err error, what string) {
+	if err != nil {
+		ctrl.Log.Error(err, "cannot "+what)
+		os.Exit(1)
+	}
+}
+
+func main() {
+	flag.Parse()
+	ctrl.SetLogger(zap.New())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+
+	config, err := rest.InClusterConfig()
+	check(err, "find the cluster")
+	clientset := kubernetes.NewForConfigOrDie(config)
+	options := ctrl.Options{LeaderElection: true, LeaderElectionID: "sampler", HealthProbeBindAddress: ":8081"}
+	if *namespace != "" {
+		options.Cache.DefaultNamespaces = map[string]cache.Config{*namespace: {}}
+	}
+	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), options)
+	check(err, "make a manager")
+
+	settings, err := os.ReadFile("/etc/sampler/settings")
+	check(err, "read its settings")
+	zone, err := time.LoadLocation("Asia/Kolkata")
+	check(err, "load a time zone")
+	facts := map[string]string{
+		"greeting": *greeting, "flavor": flavor, "settings": string(settings), "zone": time.Unix(0, 0).In(zone).Format("15:04"),
+	}
+	if *probe != "" {
+		_, err := clientset.Discovery().ServerResourcesForGroupVersion(*probe)
+		check(client.IgnoreNotFound(err), "probe")
+		facts["probed"] = strconv.FormatBool(!apierrors.IsNotFound(err))
+	}
+
+	copier := &copier{Client: mgr.GetClient(), clientset: clientset, facts: facts, process: rand.String(8)}
+	check(copier.setUp(ctx, mgr), "set up the copier")
+	check(setUpTicks(mgr), "set up the ticks")
+	check(setUpWebhooks(mgr), "set up the webhooks")
+
+	switch *misuse {
+	case "read":
+		check(mgr.GetAPIReader().List(ctx, &corev1.ConfigMapList{}), "read early")
+	case "listen":
+		go func() { check(http.ListenAndServe("127.0.0.1:6060", nil), "serve") }()
+	case "informer":
+		check(mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			factory := informers.NewSharedInformerFactoryWithOptions(clientset, 0, informers.WithNamespace(*namespace))
+			factory.Core().V1().ConfigMaps().Informer().Run(ctx.Done())
+			return nil
+		})), "add an informer")
+	}
+	check(mgr.Start(ctx), "run")
+}
