@@ -6,6 +6,7 @@ mod inmemory;
 mod languages;
 mod load;
 mod neighbour;
+mod operator;
 mod pki;
 mod process;
 mod report;
@@ -53,6 +54,8 @@ enum Benchmark {
     Languages,
     /// A healthy plugin beside one that spins
     Neighbour,
+    /// A kubebuilder operator as a plugin, beside its own program
+    Operator,
     /// A VirtualCluster's keys and certificates
     Pki,
     /// 1,000 tenant namespaces
@@ -91,6 +94,7 @@ async fn run(benchmarks: &[Benchmark], sizes: &Sizes, report: &mut Report) -> Re
             Benchmark::Inmemory => inmemory::run().await?,
             Benchmark::Languages => languages::run().await?,
             Benchmark::Neighbour => neighbour::run().await?,
+            Benchmark::Operator => operator::run().await?,
             Benchmark::Pki => pki::run().await?,
             Benchmark::Tenants => tenants::run().await?,
             Benchmark::Webhooks => webhooks::run(report).await?,

@@ -105,7 +105,7 @@ fn what_cannot_work_is_refused_with_its_source_line() {
         format!("cmd/main.go:{}", source.lines().position(|line| line.contains(code)).unwrap() + 1)
     };
     let refusal = |args: Value| inspect(&json!({"args": args})).unwrap_err();
-    assert_has(&refusal(json!(["--misuse=read"])), &["before it starts the manager", &line_of("GetAPIReader")]);
+    assert_has(&refusal(json!(["--misuse=read"])), &["before it starts the manager", &line_of("read early")]);
     assert_has(&refusal(json!(["--misuse=listen"])), &["listens on a port", &line_of("ListenAndServe")]);
     assert_has(&refusal(json!(["--greting=a"])), &["flag provided but not defined: -greting"]);
     let misplaced = run_in(Path::new("tests/conformance/go"), &["build", "--rbac=config"]);
@@ -122,7 +122,8 @@ fn run_in(folder: &Path, args: &[&str]) -> String {
 async fn it_behaves_as_an_operator_does_in_its_own_process() {
     let scene = Scene::new().await;
     let cluster = &scene.site.cluster;
-    let mut config = scene.config(&["--greeting=$(WORD)", "--probe=route.openshift.io/v1"]);
+    let mut config = scene.config(&["--greeting=$(WORD)", "--probe=route.openshift.io/v1", "--early=settings"]);
+    cluster.create(MAP.object(&scene.key("settings"), json!({"data": {"word": "first"}}))).await;
     config["env"] = json!({"WORD": "hi"});
     let host = scene.start(&config, &[]).await;
     cluster.wait_for(MAP, &scene.key("tick-2"), |_| true).await;
@@ -132,6 +133,7 @@ async fn it_behaves_as_an_operator_does_in_its_own_process() {
     let facts =
         json!({"greeting": "hi", "flavor": "plain", "settings": "built in", "zone": "05:30", "probed": "false"});
     scene.found("a", facts).await;
+    scene.found("a", json!({"early": "first Forbidden"})).await;
     let first = scene.found("a", json!({"peers": "1", "ordinal": "1", "managed-by-sampler": "Update"})).await;
     cluster.wait_event(&scene.namespace, json!({"reason": "Adopted"})).await;
     let refusal = scene.sample("bad", json!({"do": "be refused"})).await.unwrap_err().to_string();
@@ -186,7 +188,8 @@ async fn it_behaves_as_an_operator_does_in_its_own_process() {
 async fn it_is_previewed_swapped_explained_and_replayed() {
     let scene = Scene::new().await;
     let cluster = &scene.site.cluster;
-    let (old, new) = (scene.config(&["--greeting=old"]), scene.config(&["--greeting=new", "--probe=apps/v1"]));
+    let (old, new) =
+        (scene.config(&["--greeting=old"]), scene.config(&["--greeting=new", "--probe=apps/v1", "--early=absent"]));
     let flags = ["--set=record=All", "--set=rollout.interval=1s"];
     let host = scene.start(&old, &flags).await;
     for name in ["a", "b", "c"] {
@@ -210,7 +213,7 @@ async fn it_is_previewed_swapped_explained_and_replayed() {
     let before = lists().await;
     scene.apply(&new, &flags).await;
     for name in ["a", "b", "c"] {
-        scene.found(name, json!({"greeting": "new", "probed": "true"})).await;
+        scene.found(name, json!({"greeting": "new", "probed": "true", "early": " Forbidden"})).await;
     }
     scene.site.wait_rollout("sampler", json!({"phase": "Complete"})).await;
     // Slow start has given it every key before it took over.
@@ -236,7 +239,7 @@ async fn it_is_previewed_swapped_explained_and_replayed() {
 }
 
 #[tokio::test]
-async fn a_dry_run_says_what_it_would_write_and_writes_nothing() {
+async fn a_dry_run_writes_nothing_and_ends_only_once_the_native_program_has_stopped() {
     let scene = Scene::new().await;
     scene.sample("a", json!({})).await.unwrap();
     let _host = scene.start(&scene.config(&[]), &["--set=mode=DryRun"]).await;
@@ -247,4 +250,14 @@ async fn a_dry_run_says_what_it_would_write_and_writes_nothing() {
     .await;
     assert_eq!(scene.site.cluster.list(Kind::SECRET, Some(&scene.namespace)).await, Vec::<Value>::new());
     assert_eq!(scene.site.cluster.try_get(MAP, &scene.key("tick-0")).await, None);
+
+    // It stays a dry run for as long as its own program leads, in whichever namespace.
+    let renewed = jiff::Timestamp::now().strftime("%FT%T.000000Z").to_string();
+    let spec = json!({"holderIdentity": "native", "renewTime": renewed, "leaseDurationSeconds": 3600});
+    scene.site.cluster.create(Kind::LEASE.object(&scene.key("sampler"), json!({"spec": spec}))).await;
+    scene.apply(&scene.config(&[]), &[]).await;
+    scene.site.wait_reason("sampler", "UpToDate", "LeaseHeld").await;
+    assert_eq!(scene.site.cluster.list(Kind::SECRET, Some(&scene.namespace)).await, Vec::<Value>::new());
+    scene.site.cluster.patch(Kind::LEASE, &scene.key("sampler"), json!({"spec": {"holderIdentity": ""}})).await;
+    scene.found("a", json!({})).await;
 }

@@ -31,6 +31,7 @@ pub mod fuzzing;
 mod host;
 pub mod inmemory;
 mod installation;
+pub mod operators;
 mod plugins;
 mod proxy;
 pub mod registry;

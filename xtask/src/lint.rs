@@ -70,7 +70,9 @@ fn go() -> Result<()> {
     let bin = target_dir()?.join("go-tools");
     run(Command::new("go").args(["install", STATICCHECK]).env("GOBIN", &bin))?;
     for module in files.iter().filter_map(|file| file.strip_suffix("/go.mod")) {
-        let is_plugin = !module.starts_with("tests/baselines/");
+        // Checking Kubernetes' libraries for a second target would take minutes. The tests compile the adapter for it.
+        let uses_kubernetes = ["tests/baselines/", "tests/operators/", "plugins/sdk/controller-runtime"];
+        let is_plugin = !uses_kubernetes.iter().any(|start| module.starts_with(start));
         for (target, checks) in GO_TARGETS.into_iter().filter(|(target, _)| is_plugin || target.is_empty()) {
             for (program, arg) in [(Path::new("go"), "vet"), (&bin.join("staticcheck"), checks)] {
                 let mut linter = Command::new(program);

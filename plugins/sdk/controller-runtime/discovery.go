@@ -2,7 +2,6 @@ package controllerruntime
 
 import (
 	"encoding/json"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -52,27 +51,11 @@ var knownResources = sync.OnceValue(func() []resource {
 	return known
 })
 
-// setupDocuments are the host's answers to the manifest's `discovery`. Null means that there is no such document.
-var setupDocuments = sync.OnceValue(func() (documents map[string]json.RawMessage) {
-	// The variable is unset until the host has answered something.
-	_ = json.Unmarshal([]byte(os.Getenv("KUBEGRAFT_DISCOVERY")), &documents)
-	return documents
-})
-
 // discover returns a discovery document, or nil if the cluster has none at this path.
 func (o *operator) discover(path string) ([]byte, error) {
 	if !o.setup.isDone {
 		addOnce(&o.setup.asked, path)
-		document, isAnswered := setupDocuments()[path]
-		if !isAnswered {
-			// Any guess could be wrong. The host describes the plugin again once it has the answer.
-			o.setup.lacksDiscovery = true
-			select {}
-		}
-		if string(document) == "null" {
-			return nil, nil
-		}
-		return document, nil
+		return o.answerTo(path), nil
 	}
 	call := o.currentCall("for discovery")
 	if document, ok := call.documents.Load(path); ok {

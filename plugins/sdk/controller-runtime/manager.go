@@ -16,6 +16,8 @@ type adaptedManager struct {
 	manager.Manager
 	ctx     context.Context
 	servers []webhook.Server
+	// lease is the name of the one that the native program would hold, if any.
+	lease string
 }
 
 // NewManager takes the place of manager.New, which is original.
@@ -30,6 +32,10 @@ func NewManager(
 	}
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeJSON
+	var lease string
+	if options.LeaderElection {
+		lease = options.LeaderElectionID
+	}
 	options.LeaderElection, options.LeaderElectionConfig = false, nil
 	options.HealthProbeBindAddress, options.PprofBindAddress, options.Metrics.BindAddress = "0", "0", "0"
 	if options.Logger.GetSink() != nil {
@@ -40,6 +46,7 @@ func NewManager(
 		return nil, err
 	}
 	plugin.manager = &adaptedManager{Manager: inner, ctx: context.Background(), servers: []webhook.Server{inner.GetWebhookServer()}}
+	plugin.manager.lease = lease
 	if options.BaseContext != nil {
 		plugin.manager.ctx = options.BaseContext()
 	}

@@ -24,9 +24,9 @@ func (o *operator) manifest() map[string]any {
 		}
 	} else {
 		controllers = controllers[:1]
-		notes = append(notes, "its controllers depend on what the cluster serves, so they are known only once it is loaded there")
+		notes = append(notes, "its controllers depend on what the cluster has, so they are known only once it is loaded there")
 	}
-	return map[string]any{
+	manifest := map[string]any{
 		"manifestVersion": 1,
 		"controllers":     controllers,
 		"rules":           orEmpty(o.project.Rules),
@@ -38,8 +38,16 @@ func (o *operator) manifest() map[string]any {
 		"reuseInstances":  true,
 		"managedFields":   true,
 		"discovery":       orEmpty(o.setup.asked),
+		"reads":           o.setup.reads,
 		"notes":           orEmpty(notes),
 	}
+	if o.manager != nil && o.manager.lease != "" {
+		rule := map[string][]string{
+			"apiGroups": {"coordination.k8s.io"}, "resources": {"leases"}, "resourceNames": {o.manager.lease}, "verbs": {"list"},
+		}
+		manifest["waitsForLease"], manifest["rules"] = o.manager.lease, append(orEmpty(o.project.Rules), mustJSON(rule))
+	}
+	return manifest
 }
 
 func (o *operator) declare(name string, controller *controller) declaredController {

@@ -23,6 +23,7 @@ var plugin = &operator{
 	managerStarted: make(chan struct{}),
 	standby:        make(chan struct{}),
 	elected:        make(chan struct{}),
+	setup:          setup{reads: map[string]read{}},
 	watches:        map[string]*watch{},
 	callBegun:      sync.NewCond(&shared),
 }

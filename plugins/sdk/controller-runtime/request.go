@@ -41,7 +41,6 @@ func newAPIRequest(request *http.Request, path path, served *resource, body []by
 			Body:    body,
 			Options: host.Options{Subresource: path.subresource},
 		},
-		call:   plugin.currentCall(request.Method + " " + request.URL.Path),
 		method: request.Method,
 		plural: path.plural,
 		header: request.Header,

@@ -1,10 +1,13 @@
 package controllerruntime
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -18,12 +21,34 @@ type setup struct {
 	isDone bool
 	// asked holds the paths of the discovery documents that it needs.
 	asked []string
-	// lacksDiscovery says that one of them is unanswered.
+	reads map[string]read
+	// lacksDiscovery says that one of those is unanswered.
 	lacksDiscovery bool
 	// blocked describes the requests that wait for a cluster.
 	blocked []string
 	refused []string
 	notes   []string
+}
+
+// answers are the host's to the manifest's `discovery` and `reads`.
+var answers = sync.OnceValue(func() (documents map[string]json.RawMessage) {
+	// The variable is unset until the host has answered something.
+	_ = json.Unmarshal([]byte(os.Getenv("KUBEGRAFT_DISCOVERY")), &documents)
+	return documents
+})
+
+// answerTo returns nil for what the cluster does not have.
+func (o *operator) answerTo(question string) []byte {
+	document, isAnswered := answers()[question]
+	if !isAnswered {
+		// Any guess could be wrong. The host describes the plugin again once it has the answer.
+		o.setup.lacksDiscovery = true
+		select {}
+	}
+	if string(document) == "null" {
+		return nil
+	}
+	return document
 }
 
 // refuse reports something that cannot work as it does outside the sandbox.
@@ -81,8 +106,8 @@ func (o *operator) setUp() error {
 		case isClosed(returned):
 			return errors.New("func main has returned without starting a manager; check its args")
 		case len(o.setup.blocked) > 0:
-			return fmt.Errorf("func main makes the request %s before it starts the manager, and only discovery is "+
-				"possible then; turn that off with its args, or move it into a Runnable", o.setup.blocked[0])
+			return fmt.Errorf("func main makes the request %s before it starts the manager, when it can only read, and "+
+				"no Secret; turn that off with its args, or move it into a Runnable", o.setup.blocked[0])
 		case time.Since(began) > setUpWithin:
 			site, _ := siteOfGoroutineIn("main.main")
 			return fmt.Errorf("func main waits at %s, and has not started a manager in %s", site, setUpWithin)

@@ -131,7 +131,11 @@ func serveAPI(request *http.Request) ([]byte, error) {
 		return nil, forbidden(plugin.refuse("it watches %s at %s with a client of its own, and a plugin can watch only "+
 			"through the manager's cache", path.plural, callSite()))
 	}
-	plugin.currentCall(request.Method + " " + request.URL.Path)
+	// An unanswered question must not hide a request that could never be made.
+	isSetupRead, what := plugin.isSetupRead(request, path), request.Method+" "+request.URL.Path
+	if !isSetupRead {
+		plugin.currentCall(what)
+	}
 	served, err := plugin.findResource(path.apiVersion, func(it resource) bool { return it.Plural == path.plural })
 	if err != nil {
 		return nil, err
@@ -142,5 +146,10 @@ func serveAPI(request *http.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newAPIRequest(request, path, served, body).send()
+	adapted := newAPIRequest(request, path, served, body)
+	if isSetupRead {
+		return plugin.readInSetup(adapted)
+	}
+	adapted.call = plugin.currentCall(what)
+	return adapted.send()
 }

@@ -1,13 +1,15 @@
 //! Takes the same steps against a native operator and its plugin, and demands the same objects after each.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
 
-use kubegraft_tests::{Cluster, Kind, Value, eventually, includes, json, key_of};
-
-use super::{NAMESPACE, Operator, PLUGIN, Served, native::Native};
+use kubegraft_tests::{
+    Cluster, Kind, Value, eventually, includes, json, key_of,
+    operators::{NAMESPACE, Native, Operator, PLUGIN, Served},
+};
 
 pub struct Comparison {
     native: Native,
+    native_cluster: Cluster,
     pub served: Served,
     kinds: Vec<Kind<'static>>,
 }
@@ -16,16 +18,16 @@ impl Comparison {
     /// `kinds` are those that are compared.
     pub async fn start(operator: &Operator, kinds: &[Kind<'static>]) -> Self {
         let (module, program) = (operator.build(), operator.build_natively());
-        let began = Instant::now();
-        let native = Native::start(operator, &program).await;
+        let native_cluster = operator.cluster().await;
+        let native = Native::start(operator, &program, &native_cluster, "").await;
         let served = Served::start(operator, &module).await;
         let sizes = [program, module].map(|file| file.metadata().unwrap().len() >> 20);
-        println!("native and plugin: {sizes:?} MiB on disk, and both were up in {:.0?}", began.elapsed());
-        Self { native, served, kinds: kinds.to_vec() }
+        println!("{}: the program and the module have {sizes:?} MiB", operator.source.display());
+        Self { native, native_cluster, served, kinds: kinds.to_vec() }
     }
 
     fn clusters(&self) -> [&Cluster; 2] {
-        [&self.native.cluster, &self.served.site.cluster]
+        [&self.native_cluster, &self.served.site.cluster]
     }
 
     /// The API server hears of a new webhook a moment after it has stored it, so this comes first.

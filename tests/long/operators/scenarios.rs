@@ -2,15 +2,19 @@
 
 use std::{fs, path::Path};
 
-use kubegraft_tests::{Kind, Value, json, read_yaml_dir};
+use kubegraft_tests::{
+    Kind, Value, json,
+    operators::{MEMCACHED, NAMESPACE, Operator, download},
+    read_yaml_dir,
+};
 
-use super::{Operator, comparison::Comparison, namespace, source};
+use super::comparison::Comparison;
 
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment");
+pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment");
 pub const BUNDLE: Kind = Kind::new("trust.cert-manager.io/v1alpha1", "Bundle");
 
-fn args(words: &str) -> Vec<String> {
-    words.split(' ').map(str::to_owned).collect()
+fn namespace(name: &str) -> Value {
+    Kind::NAMESPACE.object(name, json!({}))
 }
 
 fn pod() -> Value {
@@ -19,13 +23,7 @@ fn pod() -> Value {
 
 #[tokio::test]
 async fn kubebuilder() {
-    const MEMCACHED: Kind = Kind::new("cache.example.com/v1alpha1", "Memcached");
-    let native_args = |port, certs: &Path| {
-        args(&format!("--health-probe-bind-address=0 --webhook-port={port} --webhook-cert-path={}", certs.display()))
-    };
-    let mut operator = Operator::of_kubebuilder(source::scaffold(), "./cmd", native_args);
-    operator.native_env.push(("MEMCACHED_IMAGE", "memcached:1.6"));
-    let both = Comparison::start(&operator, &[MEMCACHED, DEPLOYMENT]).await;
+    let both = Comparison::start(&Operator::memcached(), &[MEMCACHED, DEPLOYMENT]).await;
 
     both.refuses(MEMCACHED.object("play/bad", json!({"spec": {"size": 1}})), "that name is bad").await;
     both.create(MEMCACHED.object("play/a", json!({"spec": {"size": 1}}))).await;
@@ -39,20 +37,24 @@ async fn kubebuilder() {
     both.end().await;
 }
 
+pub fn ipam_provider() -> Operator {
+    let native_args = |port, certs: &Path| {
+        let off = "--metrics-bind-address=0 --health-probe-bind-address=0";
+        format!("{off} --webhook-port={port} --webhook-cert-dir={}", certs.display())
+    };
+    let source = download("sigs.k8s.io/cluster-api-ipam-provider-in-cluster@v1.0.3");
+    let mut operator = Operator::of_kubebuilder(source, ".", native_args);
+    operator.prerequisites = read_yaml_dir(operator.source.join("config/crd/test"));
+    operator
+}
+
 #[tokio::test]
 async fn ipam() {
     const POOL: Kind = Kind::new("ipam.cluster.x-k8s.io/v1alpha2", "InClusterIPPool");
     const OLD_POOL: Kind = Kind::new("ipam.cluster.x-k8s.io/v1alpha1", "InClusterIPPool");
     const CLAIM: Kind = Kind::new("ipam.cluster.x-k8s.io/v1beta1", "IPAddressClaim");
     const ADDRESS: Kind = Kind::new("ipam.cluster.x-k8s.io/v1beta1", "IPAddress");
-    let native_args = |port, certs: &Path| {
-        let off = "--metrics-bind-address=0 --health-probe-bind-address=0";
-        args(&format!("{off} --webhook-port={port} --webhook-cert-dir={}", certs.display()))
-    };
-    let source = source::download("sigs.k8s.io/cluster-api-ipam-provider-in-cluster@v1.0.3");
-    let mut operator = Operator::of_kubebuilder(source, ".", native_args);
-    operator.prerequisites = read_yaml_dir(operator.source.join("config/crd/test"));
-    let both = Comparison::start(&operator, &[POOL, OLD_POOL, CLAIM, ADDRESS]).await;
+    let both = Comparison::start(&ipam_provider(), &[POOL, OLD_POOL, CLAIM, ADDRESS]).await;
 
     let pool = |name, addresses| {
         POOL.object(name, json!({"spec": {"addresses": [addresses], "prefix": 24, "gateway": "10.0.0.1"}}))
@@ -81,10 +83,10 @@ async fn kube_green() {
     const SLEEP_INFO: Kind = Kind::new("kube-green.com/v1alpha1", "SleepInfo");
     let native_args = |port, certs: &Path| {
         let own = "--sleep-delta=600 --health-probe-bind-address=0 --webhook-host=127.0.0.1";
-        args(&format!("{own} --webhook-server-port={port} --webhook-cert-path={}", certs.display()))
+        format!("{own} --webhook-server-port={port} --webhook-cert-path={}", certs.display())
     };
     let mut operator =
-        Operator::of_kubebuilder(source::download("github.com/kube-green/kube-green@v0.7.1"), "./cmd", native_args);
+        Operator::of_kubebuilder(download("github.com/kube-green/kube-green@v0.7.1"), "./cmd", native_args);
     operator.config = json!({"args": ["--sleep-delta=600"]});
     let both = Comparison::start(&operator, &[SLEEP_INFO, DEPLOYMENT, Kind::SECRET]).await;
 
@@ -106,11 +108,7 @@ async fn kube_green() {
     both.end().await;
 }
 
-#[tokio::test]
-async fn jobset() {
-    const JOB_SET: Kind = Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet");
-    const JOB: Kind = Kind::new("batch/v1", "Job");
-    const POD: Kind = Kind::new("v1", "Pod");
+pub fn jobset_controller() -> Operator {
     let native_args = |port, certs: &Path| {
         let config = json!({
             "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
@@ -120,11 +118,19 @@ async fn jobset() {
         });
         fs::write(certs.join("config.json"), config.to_string()).unwrap();
         let off = "--metrics-bind-address=0 --health-probe-bind-address=0 --leader-elect=false";
-        args(&format!("{off} --config={}/config.json", certs.display()))
+        format!("{off} --config={}/config.json", certs.display())
     };
-    let mut operator = Operator::of_kubebuilder(source::download("sigs.k8s.io/jobset@v0.12.0"), ".", native_args);
+    let mut operator = Operator::of_kubebuilder(download("sigs.k8s.io/jobset@v0.12.0"), ".", native_args);
     operator.prerequisites.push(namespace("jobset-system"));
-    let both = Comparison::start(&operator, &[JOB_SET, JOB, Kind::new("v1", "Service")]).await;
+    operator
+}
+
+#[tokio::test]
+async fn jobset() {
+    const JOB_SET: Kind = Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet");
+    const JOB: Kind = Kind::new("batch/v1", "Job");
+    const POD: Kind = Kind::new("v1", "Pod");
+    let both = Comparison::start(&jobset_controller(), &[JOB_SET, JOB, Kind::new("v1", "Service")]).await;
 
     let set = |key, name| {
         let job = json!({"name": name, "replicas": 3, "template": {"spec": {"template": pod()}}});
@@ -153,7 +159,7 @@ async fn jobset() {
 pub fn trust_manager_at(version: &str) -> Operator {
     let native_args = |port, certs: &Path| {
         let own = "--leader-elect=false --metrics-port=0 --readiness-probe-port=0 --webhook-host=127.0.0.1";
-        args(&format!("{own} --webhook-port={port} --webhook-certificate-dir={}", certs.display()))
+        format!("{own} --webhook-port={port} --webhook-certificate-dir={}", certs.display())
     };
     Operator {
         yaml: "deploy/charts/trust-manager",
@@ -162,7 +168,7 @@ pub fn trust_manager_at(version: &str) -> Operator {
         config: json!({"args": []}),
         prerequisites: vec![namespace("cert-manager")],
         ..Operator::of_kubebuilder(
-            source::download(&format!("github.com/cert-manager/trust-manager@{version}")),
+            download(&format!("github.com/cert-manager/trust-manager@{version}")),
             "./cmd/trust-manager",
             native_args,
         )
@@ -174,7 +180,7 @@ pub fn certificate() -> String {
 }
 
 pub fn bundle(name: &str, sources: Value) -> Value {
-    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": super::NAMESPACE}});
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}});
     let target = json!({"configMap": {"key": "ca.pem"}, "namespaceSelector": selector});
     BUNDLE.object(name, json!({"spec": {"sources": sources, "target": target}}))
 }

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use kubegraft_tests::{Kind, json, kubegraft, run, temp_file};
-
-use super::{
-    PLUGIN, Served,
-    scenarios::{BUNDLE, bundle, certificate, trust_manager_at},
+use kubegraft_tests::{
+    Kind, json, kubegraft,
+    operators::{PLUGIN, Served},
+    run, temp_file,
 };
+
+use super::scenarios::{BUNDLE, bundle, certificate, trust_manager_at};
 
 #[tokio::test]
 async fn the_next_release_is_previewed_and_swapped_in_under_load() {
@@ -51,7 +52,7 @@ async fn the_next_release_is_previewed_and_swapped_in_under_load() {
         count
     };
     let swap = async {
-        served.apply(&new, &new_module).await;
+        served.apply(&new, &new_module, &[]).await;
         site.wait_rollout(PLUGIN, json!({"phase": "Complete"})).await;
         is_over.store(true, Relaxed);
     };

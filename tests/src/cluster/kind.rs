@@ -18,6 +18,7 @@ impl Kind<'static> {
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap");
     pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     pub const EVENT: Self = Self::new("v1", "Event");
+    pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease");
     pub const NAMESPACE: Self = Self::new("v1", "Namespace");
     pub const PLUGIN: Self = Self::new("kubegraft.io/v1alpha1", "Plugin");
     pub const SECRET: Self = Self::new("v1", "Secret");

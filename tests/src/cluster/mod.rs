@@ -35,7 +35,7 @@ struct Server {
 
 impl Server {
     async fn start(node: Option<Ipv4Addr>) -> Result<Arc<Self>> {
-        Self::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()), node }).await
+        Self::start_with(ControlPlaneOptions { audit_policy: Some(audit::policy()), node, ..Default::default() }).await
     }
 
     async fn start_with(options: ControlPlaneOptions) -> Result<Arc<Self>> {
@@ -98,8 +98,16 @@ impl Cluster {
 
     /// A new cluster whose audit log follows `policy`, for a test that reads that file itself.
     pub async fn auditing(policy: serde_json::Value) -> Self {
-        let server = Server::start_with(ControlPlaneOptions { audit_policy: Some(policy), node: None }).await;
+        let server = Server::start_with(ControlPlaneOptions { audit_policy: Some(policy), ..Default::default() }).await;
         Self::connect(server.or_fail("get a cluster")).await.or_fail("connect to the cluster")
+    }
+
+    /// A new cluster that is only an API server, as envtest's is.
+    pub async fn without_controllers() -> Self {
+        let options = ControlPlaneOptions { is_without_controllers: true, ..Default::default() };
+        Self::connect(Server::start_with(options).await.or_fail("get a cluster"))
+            .await
+            .or_fail("connect to the cluster")
     }
 
     /// A new cluster with no audit log, which would take time from a benchmark.

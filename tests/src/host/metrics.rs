@@ -7,6 +7,11 @@ use std::fmt;
 pub struct Metrics(pub(crate) String);
 
 impl Metrics {
+    /// Gets them over plain HTTP.
+    pub async fn scrape(address: &str) -> anyhow::Result<Self> {
+        super::fetch(address, "/metrics").await.map(Self)
+    }
+
     /// The sum of the series called `name` that have all of `labels`, or `None` if there is none.
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         let value = |line: &str| {

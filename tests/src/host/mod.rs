@@ -164,21 +164,17 @@ impl Host {
 
     /// Scrapes its `/metrics`.
     pub async fn metrics(&self) -> Metrics {
-        Metrics(self.fetch("serving metrics", "/metrics").await.or_fail("scrape the host's metrics"))
+        Metrics::scrape(&self.address_of("serving metrics").await).await.or_fail("scrape the host's metrics")
     }
 
     /// Whether its `/healthz` or `/readyz` answers with success.
     pub async fn passes_probe(&self, path: &str) -> bool {
-        self.fetch("serving probes", path).await.is_ok()
+        fetch(&self.address_of("serving probes").await, path).await.is_ok()
     }
 
-    /// Gets `path` from the address in the log line with this message.
-    async fn fetch(&self, message: &str, path: &str) -> anyhow::Result<String> {
-        let line = self.wait_log(json!({"message": message})).await;
-        let url = format!("http://{}", line["address"].as_str().unwrap_or_default());
-        let client = direct_client(kube::Config::new(url.parse()?))?;
-        let request = http::Request::get(path).body(Vec::new())?;
-        Ok(tokio::time::timeout(DEADLINE, client.request_text(request)).await??)
+    /// The address in the log line with this message.
+    async fn address_of(&self, message: &str) -> String {
+        self.wait_log(json!({"message": message})).await["address"].as_str().unwrap_or_default().to_owned()
     }
 
     /// Sends it a signal.
@@ -201,6 +197,12 @@ impl Host {
         self.signal(Signal::TERM);
         self.wait_exit().await
     }
+}
+
+async fn fetch(address: &str, path: &str) -> anyhow::Result<String> {
+    let client = direct_client(kube::Config::new(format!("http://{address}").parse()?))?;
+    let request = http::Request::get(path).body(Vec::new())?;
+    Ok(tokio::time::timeout(DEADLINE, client.request_text(request)).await??)
 }
 
 impl Drop for Host {

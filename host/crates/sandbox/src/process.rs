@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 
-/// Discovery documents by their paths. Null stands for one that the cluster does not serve.
+/// The answers to a manifest's `discovery` and `reads`. Null stands for what the cluster does not have.
 pub type Discovered = BTreeMap<String, Value>;
 
 pub(super) struct Process {

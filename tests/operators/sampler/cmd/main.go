@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -28,6 +29,7 @@ var (
 	namespace = flag.String("namespace", "", "the only namespace to watch")
 	greeting  = flag.String("greeting", "", "what to write")
 	probe     = flag.String("probe", "", "an API version to look for")
+	early     = flag.String("early", "", "a ConfigMap to read before the manager starts")
 	misuse    = flag.String("misuse", "", "something that no plugin can do")
 	// It is read before main, as many operators do.
 	flavor = os.Getenv("FLAVOR")
@@ -68,6 +70,13 @@ func main() {
 		check(client.IgnoreNotFound(err), "probe")
 		facts["probed"] = strconv.FormatBool(!apierrors.IsNotFound(err))
 	}
+	if *early != "" {
+		var found corev1.ConfigMap
+		err := mgr.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: *namespace, Name: *early}, &found)
+		check(client.IgnoreNotFound(err), "read its ConfigMap")
+		_, err = clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		facts["early"] = found.Data["word"] + " " + string(apierrors.ReasonForError(err))
+	}
 
 	copier := &copier{Client: mgr.GetClient(), clientset: clientset, facts: facts, process: rand.String(8)}
 	check(copier.setUp(ctx, mgr), "set up the copier")
@@ -76,7 +85,7 @@ func main() {
 
 	switch *misuse {
 	case "read":
-		check(mgr.GetAPIReader().List(ctx, &corev1.ConfigMapList{}), "read early")
+		check(mgr.GetAPIReader().List(ctx, &corev1.SecretList{}), "read early")
 	case "listen":
 		go func() { check(http.ListenAndServe("127.0.0.1:6060", nil), "serve") }()
 	case "informer":

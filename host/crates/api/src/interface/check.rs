@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    ByteSize, Controller, GoDuration, Info, Limits, Manifest, Mapping, Metric, MetricKind, Rule, Watch, Webhook,
+    ByteSize, Controller, GoDuration, Info, Limits, Manifest, Mapping, Metric, MetricKind, Read, Rule, Watch, Webhook,
     document,
 };
 use crate::model::{Kind, check_segment};
@@ -72,7 +72,10 @@ impl Manifest {
         at_most("webhooks", self.webhooks.len() + self.conversions.len(), MAX_WEBHOOKS)?;
         at_most("controllers", self.controllers.len(), MAX_CONTROLLERS)?;
         at_most("watches", self.watches().count(), MAX_WATCHES)?;
-        at_most("discovery documents", self.discovery.len(), MAX_DISCOVERY)?;
+        at_most("discovery documents and reads", self.discovery.len() + self.reads.len(), MAX_DISCOVERY)?;
+        self.reads.values().try_for_each(Read::check).context("reads")?;
+        let check_lease = |name: &String| check_segment("name of a Lease", name).map_err(|problem| anyhow!(problem));
+        self.waits_for_lease.iter().try_for_each(check_lease)?;
         at_most("notes", self.notes.len(), MAX_NOTES)?;
         at_most("rules", self.rules.len(), MAX_RULES)?;
         at_most("origins", self.capabilities.network.len(), MAX_ADDRESSES)?;

@@ -1,9 +1,11 @@
 //! The manifest: everything a plugin watches and asks for, as `describe` returns it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ChartRepo, Conversion, GoDuration, Limits, Listen, Origin, Rule, Watch, Webhook, is_default};
+use super::{ChartRepo, Conversion, GoDuration, Limits, Listen, Origin, Read, Rule, Watch, Webhook, is_default};
 use crate::model::Kind;
 
 /// What a plugin watches and what it may do, for one config.
@@ -66,6 +68,14 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub discovery: Vec<String>,
+    /// The objects on which this manifest depends. Each answer joins those of `discovery`, under its key here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub reads: BTreeMap<String, Read>,
+    /// The name of the Lease of a program that this plugin replaces. No live revision starts while that is held.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub waits_for_lease: Option<String>,
     /// What else `kubegraft inspect` is to say of the plugin.
     #[serde(default, skip_serializing_if = "is_default")]
     #[doc(hidden)]

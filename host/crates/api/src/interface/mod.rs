@@ -13,6 +13,7 @@ mod manifest;
 mod options;
 mod process;
 pub mod prompt;
+mod read;
 mod resource;
 mod rule;
 mod schema_cost;
@@ -28,6 +29,7 @@ pub use listen::{ClientCertificate, Connection, Listen, ListenerOptions, PortRan
 pub use manifest::{Capabilities, Controller, Finalizer, Manifest, Metric, MetricKind};
 pub use options::{ConnectOptions, IndexLookup, Options, Propagation};
 pub use process::{Process, expand};
+pub use read::Read;
 pub use resource::Resource;
 pub use rule::{Access, Rule, Verb};
 pub use watch::{Filter, Mapping, Watch};

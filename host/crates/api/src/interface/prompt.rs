@@ -35,6 +35,8 @@ pub fn render(info: &Info, digest: &str, manifest: Option<&Manifest>) -> String 
         let limits =
             format!("{memory} of memory, {cpu_time} of CPU and {timeout} in all for each call; {state} of state{more}");
         section("It may use:", vec![limits]);
+        let lease = manifest.waits_for_lease.iter();
+        section("It does not start while:", lease.map(|name| format!("a program holds the Lease {name}")).collect());
         section("It notes that:", manifest.notes.clone());
     }
     section("It starts with:", info.process.iter().flat_map(process).collect());

@@ -105,7 +105,7 @@ impl Programs {
     }
 
     pub fn controller_manager(&self, kubeconfig: &Path, options: &ControlPlaneOptions) -> Option<Command> {
-        let mut command = Command::new(self.controller_manager.as_ref()?);
+        let mut command = Command::new(self.controller_manager.as_ref().filter(|_| !options.is_without_controllers)?);
         command.arg("--kubeconfig").arg(kubeconfig).args([
             "--secure-port=0",
             "--leader-elect=false",

@@ -38,6 +38,8 @@ pub struct ControlPlaneOptions {
     /// Prepares for a node at this address of this machine: every controller runs, and the API server
     /// listens on every interface. Use it only in a network namespace of your own.
     pub node: Option<Ipv4Addr>,
+    /// Leaves out kube-controller-manager, as envtest does.
+    pub is_without_controllers: bool,
 }
 
 /// etcd, kube-apiserver, and the controllers that collect garbage and manage namespaces. It has no
@@ -255,7 +257,7 @@ mod tests {
         let error = ControlPlane::start_on(port, &programs, &ControlPlaneOptions::default()).await.err().unwrap();
         assert!(is_port_taken(&error), "{error:#}");
 
-        let options = ControlPlaneOptions { audit_policy: Some(json!({"kind": "Nonsense"})), node: None };
+        let options = ControlPlaneOptions { audit_policy: Some(json!({"kind": "Nonsense"})), ..Default::default() };
         let error = ControlPlane::start_with(options).await.err().unwrap();
         let message = format!("{error:#}");
         assert!(message.contains("kube-apiserver ended with") && message.contains("audit policy"), "{message}");

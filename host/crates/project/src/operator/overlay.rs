@@ -23,12 +23,14 @@ const MODULES_FOLDER: &str = "kubegraft_modules";
 enum Room {
     /// This function becomes `unadapted` and its name, so that the file can define it anew.
     Rename(&'static str),
+    /// The file takes the place of this one.
+    File(&'static str),
     /// The file is the whole package.
     All,
 }
 
 /// Each is a package, the file that is added to it, and how.
-const PATCHES: [(&str, &str, Room); 8] = [
+const PATCHES: [(&str, &str, Room); 9] = [
     ("sigs.k8s.io/controller-runtime/pkg/manager", "manager.go", Room::Rename("New")),
     ("sigs.k8s.io/controller-runtime/pkg/cache", "cache.go", Room::Rename("newCache")),
     ("sigs.k8s.io/controller-runtime/pkg/client/apiutil", "apiutil.go", Room::Rename("NewDynamicRESTMapper")),
@@ -36,6 +38,7 @@ const PATCHES: [(&str, &str, Room); 8] = [
     ("sigs.k8s.io/controller-runtime/pkg/certwatcher", "certwatcher.go", Room::Rename("New")),
     ("sigs.k8s.io/controller-runtime/pkg/metrics/filters", "filters.go", Room::All),
     (CERT_CONTROLLER, "rotator.go", Room::Rename("AddRotator")),
+    ("github.com/sirupsen/logrus", "logrus.go", Room::File("terminal_check_notappengine.go")),
     ("github.com/moby/term", "term.go", Room::All),
 ];
 
@@ -132,6 +135,10 @@ async fn patch_libraries(overlay: &mut Overlay<'_>, packages: &Packages) -> Resu
         let dir = if is_mirrored { place_of(&package.import_path) } else { package.dir.clone() };
         match room {
             Room::All => overlay.replace.extend(package.go_files.iter().map(|file| (dir.join(file), PathBuf::new()))),
+            Room::File(file) if package.go_files.iter().any(|it| it == file) => {
+                overlay.replace.insert(dir.join(file), PathBuf::new());
+            }
+            Room::File(_) => continue,
             Room::Rename(function) => {
                 let (file, source) = rename(&package.dir, &package.go_files, function).with_context(|| {
                     let (path, version) = (&package.import_path, &package.module.version);

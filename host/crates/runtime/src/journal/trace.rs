@@ -88,6 +88,7 @@ impl Trace {
             asked.documents_mut().iter_mut().chain(returned).for_each(|document| redactor.blob(document));
         }
         redactor.blob(&mut self.subject.config);
+        self.subject.discovered.values_mut().for_each(|answer| redactor.value(answer));
         self.steps.iter_mut().for_each(|step| redactor.step(step));
         redactor.result(&mut self.result);
         self.seed.take_if(|_| redactor.saw_generated_secret);

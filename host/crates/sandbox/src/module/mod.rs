@@ -252,8 +252,8 @@ impl Module {
             "its manifest declares webhooks, but it does not export that interface"
         );
         ensure!(
-            self.info().process.is_some() || manifest.discovery.is_empty(),
-            "its manifest asks for `discovery`, and its `info` has no `process` to be given that"
+            self.info().process.is_some() || (manifest.discovery.is_empty() && manifest.reads.is_empty()),
+            "its manifest asks for `discovery` or `reads`, and its `info` has no `process` to be given that"
         );
         ensure!(
             code.router.is_some() || manifest.routed_watches().next().is_none(),

@@ -18,6 +18,7 @@ pub enum Cause {
     MissingRights,
     MissingKind,
     ClusterUnavailable,
+    LeaseHeld,
     StartFailed,
     RolledBack,
     DeletesHeld,

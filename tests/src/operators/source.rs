@@ -7,9 +7,10 @@ use std::{
     process::Command,
 };
 
-use kubegraft_tests::{Value, kubegraft, succeed, temp_file, workspace};
+use parking_lot::Mutex;
 
 use super::Operator;
+use crate::{Value, kubegraft, succeed, temp_file, workspace};
 
 const KUBEBUILDER: &str = "sigs.k8s.io/kubebuilder/v4@v4.16.0";
 
@@ -19,21 +20,28 @@ fn folder() -> PathBuf {
     folder
 }
 
+/// Makes a writable copy of a folder.
+pub fn copy(from: &Path, to: &Path) {
+    succeed(Command::new("cp").arg("-R").arg(from.join(".")).arg(to));
+    succeed(Command::new("chmod").args(["-R", "u+w"]).arg(to));
+}
+
 /// Copies a module out of Go's cache, as a checkout would have it.
 pub fn download(module: &str) -> PathBuf {
     let found = succeed(Command::new("go").args(["mod", "download", "-json", module]).current_dir("/"));
     let found: Value = found.parse().unwrap();
-    let copy = tempfile::tempdir_in(folder()).unwrap();
-    succeed(Command::new("cp").args(["-R", &format!("{}/.", found["Dir"].as_str().unwrap())]).arg(copy.path()));
-    succeed(Command::new("chmod").args(["-R", "u+w"]).arg(copy.path()));
+    let checkout = tempfile::tempdir_in(folder()).unwrap();
+    copy(found["Dir"].as_str().unwrap().as_ref(), checkout.path());
     // Another test may have got there first, with the same files.
     let place = folder().join(module.rsplit('/').next().unwrap());
-    let _ = fs::rename(copy.path(), &place);
+    let _ = fs::rename(checkout.path(), &place);
     place
 }
 
 /// Has kubebuilder write an operator that runs a Deployment, and fills in a default, a validation and an index.
-pub fn scaffold() -> PathBuf {
+pub(super) fn scaffold() -> PathBuf {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let (tools, project) = (workspace::target_dir().join("go-tools"), folder().join("memcached"));
     let done = project.join(".scaffolded");
     if done.exists() {
@@ -84,7 +92,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 impl Operator {
-    /// Only an operator that is not laid out as kubebuilder would have it gets a flag.
+    /// Returns its module. Only an operator that is not laid out as kubebuilder would have it gets a flag.
     pub fn build(&self) -> PathBuf {
         let (before, config) = (contents(&self.source), temp_file(self.config.to_string()));
         let module = folder().join(format!("{}.wasm", self.source.file_name().unwrap().display()));
@@ -95,6 +103,7 @@ impl Operator {
         module
     }
 
+    /// Returns its program.
     pub fn build_natively(&self) -> PathBuf {
         let program = folder().join("native").join(self.source.file_name().unwrap()).join(self.program);
         let mut go = Command::new("go");

@@ -3,22 +3,22 @@
 use std::{fs, net::TcpListener, path::Path, process::Command};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kubegraft_tests::{
-    Cluster, Host, Value, eventually, helm, json, kubectl, parse_yaml, succeed, webhooks::WebhookClient,
-};
 use tempfile::TempDir;
 
 use super::Operator;
+use crate::{Cluster, Host, Value, eventually, helm, json, kubectl, parse_yaml, succeed, webhooks::WebhookClient};
 
+/// An operator's own program, which runs as an administrator.
 pub struct Native {
-    pub cluster: Cluster,
+    /// Its process.
     pub process: Host,
     _files: TempDir,
 }
 
 impl Native {
-    pub async fn start(operator: &Operator, program: &Path) -> Self {
-        let (cluster, files) = (operator.cluster().await, tempfile::tempdir().unwrap());
+    /// `flags` are added to its usual ones.
+    pub async fn start(operator: &Operator, program: &Path, cluster: &Cluster, flags: &str) -> Self {
+        let files = tempfile::tempdir().unwrap();
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         fs::write(files.path().join("tls.crt"), made.cert.pem()).unwrap();
         fs::write(files.path().join("tls.key"), made.signing_key.serialize_pem()).unwrap();
@@ -31,7 +31,7 @@ impl Native {
         let yaml = operator.source.join(operator.yaml);
         let rendered = match yaml.join("Chart.yaml").exists() {
             true => helm(["template".as_ref(), operator.program.as_ref(), yaml.as_os_str()]).await,
-            false => succeed(kubectl(&cluster).await.arg("kustomize").arg(yaml)),
+            false => succeed(kubectl(cluster).await.arg("kustomize").arg(yaml)),
         };
         for mut object in parse_yaml(&rendered) {
             if object["kind"] == "CustomResourceDefinition" {
@@ -44,10 +44,11 @@ impl Native {
         }
 
         let mut command = Command::new(program);
-        command.args((operator.native_args)(address.port(), files.path())).envs(operator.native_env.iter().copied());
+        command.args((operator.native_args)(address.port(), files.path()).split(' ')).args(flags.split_whitespace());
+        command.envs(operator.native_env.iter().copied());
         command.env("KUBECONFIG", cluster.add_admin("native")).env("NO_PROXY", "127.0.0.1");
         let (process, ca) = (Host::from_command(command), made.cert.pem());
         eventually("its webhook server", async || WebhookClient::connect(address, "127.0.0.1", &ca, None).await).await;
-        Self { cluster, process, _files: files }
+        Self { process, _files: files }
     }
 }
