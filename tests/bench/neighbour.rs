@@ -7,7 +7,6 @@ use kubegraft_tests::{Cluster, Host, Kind, WIDGET, component, json};
 
 use crate::handover::edit;
 
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 const ROUNDS: usize = 3;
 const EDITS: usize = 300;
 /// Each of which takes 10 s of CPU time, fails, and is tried again.
@@ -20,13 +19,13 @@ pub async fn run() -> Result<()> {
     let cluster = Cluster::try_dedicated().await?;
     cluster.install_crds("widget").await;
     cluster.create(WIDGET.object("default/w0", json!({"spec": {}}))).await;
-    let primary = json!({"apiVersion": LEASE.api_version, "kind": LEASE.kind, "namespace": "default"});
+    let primary = json!({"apiVersion": Kind::LEASE.api_version, "kind": Kind::LEASE.kind, "namespace": "default"});
     let rule =
         json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "list", "watch"]});
     let manifest =
         json!({"manifestVersion": 1, "controllers": [{"name": "spin", "primary": primary}], "rules": [rule]});
     for number in 0..SPINNING_KEYS {
-        cluster.create(LEASE.object(&format!("default/s{number}"), json!({}))).await;
+        cluster.create(Kind::LEASE.object(&format!("default/s{number}"), json!({}))).await;
     }
 
     let mut latencies = [Vec::new(), Vec::new()];

@@ -9,7 +9,7 @@ use kubegraft_tests::{
     Cluster, Endpoint, Host, HostBuilder, Kind, Proxy, Value, component, json, merged, with_another_digest,
 };
 
-pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
+pub const LEASE: Kind = Kind::LEASE;
 pub const MAP: Kind = Kind::CONFIG_MAP;
 
 pub struct Probe {

@@ -68,6 +68,21 @@ async fn a_crd_is_converted_for_as_long_as_it_calls_for_that() {
 }
 
 #[tokio::test]
+async fn a_crd_is_taken_over_from_a_native_operators_webhook() {
+    let scene = Scene::dedicated().await;
+    scene.store_old_gadget().await;
+    let mut crd = scene.gadget().swap_remove(0);
+    crd["spec"]["conversion"]["webhook"]["clientConfig"] =
+        json!({"service": {"namespace": "native", "name": "native", "path": "/convert"}});
+    let apply = ["apply", "--server-side", "--force-conflicts"];
+    scene.assert_kubectl(&[&apply[..], &["--field-manager=native"]].concat(), &[crd]).await;
+
+    scene.assert_kubectl(&apply, &scene.gadget()).await;
+    let _host = scene.start("gadget", scene.replica()).await;
+    assert_eq!(scene.cluster().get(GADGET, &scene.key("old")).await["spec"]["host"], "old.example");
+}
+
+#[tokio::test]
 async fn a_plugin_can_be_released_when_no_host_is_left_to_convert() {
     let scene = Scene::dedicated().await;
     scene.store_old_gadget().await;

@@ -5,7 +5,6 @@ use std::cell::Cell;
 use kubegraft_tests::{Cluster, Host, HostBuilder, Kind, Value, json, project};
 
 const FOLDER: &str = "tests/long/go/probe";
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 
 pub struct Probe {
     pub cluster: Cluster,
@@ -33,7 +32,7 @@ impl Probe {
     async fn begin(&self, step: &str, argument: &str) -> String {
         let key = format!("{}/{step}-{}", self.namespace, self.begun.replace(self.begun.get() + 1));
         let fields = json!({"metadata": {"annotations": {"step": step, "argument": argument}}});
-        self.cluster.create(LEASE.object(&key, fields)).await;
+        self.cluster.create(Kind::LEASE.object(&key, fields)).await;
         key
     }
 
@@ -41,7 +40,7 @@ impl Probe {
     pub async fn crash(&self, host: &Host, step: &str, argument: &str) -> (String, Vec<Value>) {
         let key = self.begin(step, argument).await;
         let error = host.wait_error(&key, "").await;
-        self.cluster.delete(LEASE, &key).await;
+        self.cluster.delete(Kind::LEASE, &key).await;
         (error, host.logs(&json!({"key": key})))
     }
 

@@ -17,7 +17,6 @@ const LIMIT: u64 = 512 << 20;
 const MAPS: usize = 2000;
 const BYTES_EACH: usize = 500_000;
 const HOG_CALLS: usize = 16;
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 /// A debug build takes minutes to read a gigabyte.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
@@ -38,7 +37,7 @@ fn probe_config(namespace: &str, mut primary: Value, workers: usize) -> Value {
 
 /// Has the probe that watches the key's namespace run a script.
 async fn submit(cluster: &Cluster, key: &str, script: Value) {
-    cluster.create(LEASE.object(key, json!({"metadata": {"annotations": {"script": script.to_string()}}}))).await;
+    cluster.create(Kind::LEASE.object(key, json!({"metadata": {"annotations": {"script": script.to_string()}}}))).await;
 }
 
 async fn create_large_maps(cluster: &Cluster, namespace: &str) {
@@ -98,7 +97,7 @@ async fn a_host_of_512_mib_outlives_a_gigabyte_of_config_maps_a_hog_and_a_compil
         let path = format!("--path={module}.wasm");
         site.apply(site.manifests(component(module), name, &config, &[path.as_str()])).await;
     };
-    let leases = json!({"apiVersion": LEASE.api_version, "kind": LEASE.kind});
+    let leases = json!({"apiVersion": Kind::LEASE.api_version, "kind": Kind::LEASE.kind});
     for (name, namespace, workers) in [("third", &third, 1), ("hog", &hog, HOG_CALLS)] {
         install("probe", name, probe_config(namespace, leases.clone(), workers)).await;
         site.wait_current(name).await;

@@ -141,7 +141,11 @@ impl Registration {
             Some((format!("/webhooks/{index}/clientConfig"), Route::Admit { plugin, webhook }))
         });
         let conversion = "/spec/conversion/webhook/clientConfig";
-        let is_converted = object.pointer(conversion).is_some_and(|config| converts_through(config, plugin));
+        let is_converted = object.pointer(conversion).is_some_and(|config| {
+            // A server-side apply over a native operator's CRD leaves that operator's path in place.
+            let is_a_plugins = config["service"]["path"].as_str().is_some_and(|path| path.starts_with("/convert/"));
+            !is_a_plugins || converts_through(config, plugin)
+        });
         let mut patch = Vec::new();
         for (pointer, route) in
             admissions.chain(is_converted.then(|| (conversion.to_owned(), Route::Convert { plugin })))
