@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"kubegraft.io/kubegraft/internal/host"
+	"kubegraft.io/kubegraft/internal/manager"
 )
 
 // call is one call from the host. Every goroutine's requests go through it, whatever context they have.
@@ -19,8 +20,7 @@ type call struct {
 
 // during runs work, and then whatever other goroutines can run.
 func (o *operator) during(ctx context.Context, work func()) {
-	link := host.From(ctx).Host
-	o.call = &call{Host: link, Manager: link.(host.Manager)}
+	o.call = &call{Host: host.From(ctx).Host, Manager: manager.Whole(ctx)}
 	shared.Lock()
 	o.callBegun.Broadcast()
 	shared.Unlock()

@@ -3,12 +3,15 @@ package kubegraft_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	"kubegraft.io/kubegraft"
+	"kubegraft.io/kubegraft/internal/host"
+	"kubegraft.io/kubegraft/internal/manager"
 	"kubegraft.io/kubegraft/kubegrafttest"
 )
 
@@ -96,4 +99,37 @@ func wantJSON(t *testing.T, value any, want string) {
 	if !reflect.DeepEqual(trees[0], trees[1]) {
 		t.Errorf("got %s, want %s", got, want)
 	}
+}
+
+// spy notes what the SDK tells the host that the test kit does not show.
+type spy struct {
+	host.Host
+	host.Lookups
+	options []host.Options
+	bodies  []string
+	indexed []string
+}
+
+func spyOn(ctx context.Context) (*spy, context.Context) {
+	s := &spy{Host: host.From(ctx).Host, Lookups: manager.Lookups(ctx)}
+	return s, host.NewContext(ctx, s)
+}
+
+func (s *spy) List(r host.Request) (host.Page, error) {
+	s.options = append(s.options, r.Options)
+	return s.Host.List(r)
+}
+
+func (s *spy) Delete(r host.Request) ([]byte, error) {
+	s.options = append(s.options, r.Options)
+	return s.Host.Delete(r)
+}
+
+func (s *spy) Patch(r host.Request) ([]byte, error) {
+	s.bodies = append(s.bodies, string(r.Body))
+	return s.Host.Patch(r)
+}
+
+func (s *spy) Indexed(index, uid, resourceVersion string, values []string) {
+	s.indexed = append(s.indexed, fmt.Sprintln(index, uid, resourceVersion, values))
 }

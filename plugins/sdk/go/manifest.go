@@ -3,6 +3,7 @@ package kubegraft
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -28,13 +29,16 @@ type Manifest struct {
 	// ReuseInstances lets the host keep an instance for later calls, which then skip the start of the Go
 	// runtime and of every package. Package variables may then outlive a call, and must not matter.
 	ReuseInstances bool
+	// ManagedFields keeps metadata.managedFields in the objects that the plugin reads, and so in the host's cache.
+	ManagedFields bool
 }
 
 // Controller is one reconcile loop, with a queue of its own.
 type Controller struct {
 	// Name is for logs and metrics: lower-case letters, digits, "-", "_" and ".".
 	Name string
-	// For is the objects that its keys name.
+	// For is the objects that its keys name. Without it, the keys are whatever its Watches map to, and need
+	// not name an object.
 	For Watch
 	// Watches are other objects that wake it, or that it reads from the cache.
 	Watches []Watch
@@ -84,6 +88,9 @@ func (m Manifest) Validate() error {
 		if controller.Reconcile == nil {
 			return fmt.Errorf("controller %q has no Reconcile function; give it one", controller.Name)
 		}
+		if !controller.hasFor() && !slices.ContainsFunc(controller.Watches, Watch.isMapped) {
+			return fmt.Errorf("controller %q would get no keys; give it a For, or a watch with a Map", controller.Name)
+		}
 		for _, watch := range controller.watches() {
 			if watch.Resource == nil {
 				return fmt.Errorf("controller %q has a watch without a Resource; set it in For and in all Watches", controller.Name)
@@ -106,7 +113,14 @@ func (m Manifest) Validate() error {
 	return nil
 }
 
-func (c Controller) watches() []Watch { return append([]Watch{c.For}, c.Watches...) }
+func (c Controller) hasFor() bool { return !reflect.ValueOf(c.For).IsZero() }
+
+func (c Controller) watches() []Watch {
+	if !c.hasFor() {
+		return c.Watches
+	}
+	return append([]Watch{c.For}, c.Watches...)
+}
 
 func (m Manifest) watches() []Watch {
 	var all []Watch
@@ -153,6 +167,7 @@ func (m Manifest) document() any {
 		Limits          limits       `json:"limits"`
 		Start           bool         `json:"start"`
 		ReuseInstances  bool         `json:"reuseInstances,omitempty"`
+		ManagedFields   bool         `json:"managedFields,omitempty"`
 	}{
 		ManifestVersion: 1,
 		Controllers:     documents(m.Controllers),
@@ -165,6 +180,7 @@ func (m Manifest) document() any {
 		Limits:          limits{m.Limits.Memory, m.Limits.State, span(m.Limits.CPUTime), span(m.Limits.Timeout)},
 		Start:           m.Start != nil,
 		ReuseInstances:  m.ReuseInstances,
+		ManagedFields:   m.ManagedFields,
 	}
 	for _, rule := range document.Rules {
 		if clusters := &document.Capabilities.Clusters; rule.Cluster != "" && !slices.Contains(*clusters, rule.Cluster) {
@@ -175,13 +191,18 @@ func (m Manifest) document() any {
 }
 
 func (c Controller) document() any {
+	var primary any
+	if c.hasFor() {
+		primary = c.For.document()
+	}
 	return struct {
 		Name    string `json:"name"`
-		Primary any    `json:"primary"`
+		Primary any    `json:"primary,omitempty"`
+		AnyKey  bool   `json:"anyKey,omitempty"`
 		Watches []any  `json:"watches,omitempty"`
 		Workers int    `json:"workers,omitempty"`
 		Resync  string `json:"resync,omitempty"`
-	}{c.Name, c.For.document(), documents(c.Watches), c.Workers, span(c.Resync)}
+	}{c.Name, primary, primary == nil, documents(c.Watches), c.Workers, span(c.Resync)}
 }
 
 func documents[T interface{ document() any }](parts []T) []any {

@@ -64,11 +64,27 @@ func TestWatchesBringTheirRightsAndTheirClusters(t *testing.T) {
 	}`)
 }
 
+func TestAControllerWithoutForTakesAnyKey(t *testing.T) {
+	watches := []kubegraft.Watch{{Resource: things, Map: kubegraft.ToSelf()}}
+	manifest := kubegraft.Manifest{Controllers: []kubegraft.Controller{{Name: "a", Watches: watches, Reconcile: done}}, ManagedFields: true}
+	document, err := guestFor(t, manifest).Describe([]byte(`{}`), "system")
+	must(t, err)
+	wantJSON(t, json.RawMessage(document), `{
+		"manifestVersion": 1, "start": false, "managedFields": true, "capabilities": {}, "limits": {},
+		"controllers": [{
+			"name": "a", "anyKey": true,
+			"watches": [{"apiVersion": "example.com/v1", "kind": "Thing", "map": {"type": "self"}, "trackReads": true}]
+		}],
+		"rules": [{"apiGroups": ["example.com"], "resources": ["things"], "verbs": ["get", "list", "watch"]}]
+	}`)
+}
+
 func TestAnIncompleteControllerIsExplained(t *testing.T) {
 	connected := things.In(kubegraft.KubeconfigCluster(nil, ""))
 	for problem, controller := range map[string]kubegraft.Controller{
 		`"a" has no Reconcile`:               {Name: "a", For: kubegraft.Watch{Resource: things}},
-		`"a" has a watch without a Resource`: {Name: "a", Reconcile: done},
+		`"a" has a watch without a Resource`: {Name: "a", For: kubegraft.Watch{Namespace: "n"}, Reconcile: done},
+		`"a" would get no keys`:              {Name: "a", Watches: []kubegraft.Watch{{Resource: things}}, Reconcile: done},
 		`"a" watches a KubeconfigCluster`:    {Name: "a", For: kubegraft.Watch{Resource: connected}, Reconcile: done},
 	} {
 		_, err := guestFor(t, kubegraft.Manifest{Controllers: []kubegraft.Controller{controller}}).Describe([]byte(`{}`), "")

@@ -23,6 +23,10 @@ func (r Resource[T]) Get(ctx context.Context, key Key, options ...Option) (*T, e
 
 // List returns the objects of a namespace, or of all if it is empty. Their JSON is kept until the call ends.
 func (r Resource[T]) List(ctx context.Context, namespace string, options ...Option) ([]*T, error) {
+	return r.listWhere(ctx, namespace, options, func(*T) bool { return true })
+}
+
+func (r Resource[T]) listWhere(ctx context.Context, namespace string, options []Option, isWanted func(*T) bool) ([]*T, error) {
 	var objects []*T
 	for data, err := range r.at.list(ctx, namespace, options) {
 		if err != nil {
@@ -32,8 +36,10 @@ func (r Resource[T]) List(ctx context.Context, namespace string, options ...Opti
 		if err != nil {
 			return nil, err
 		}
-		host.From(ctx).Originals.Keep(r.at.versionOf(asObject(object)), data)
-		objects = append(objects, object)
+		if isWanted(object) {
+			host.From(ctx).Originals.Keep(r.at.versionOf(asObject(object)), data)
+			objects = append(objects, object)
+		}
 	}
 	return objects, nil
 }

@@ -24,6 +24,8 @@ type Watch struct {
 	Untracked bool
 }
 
+func (w Watch) isMapped() bool { return w.Map.document.Type != "" && w.Map.document.Type != "none" }
+
 func (w Watch) document() any {
 	target := w.Resource.target()
 	return struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"kubegraft.io/kubegraft/internal/host"
 	"kubegraft.io/kubegraft/internal/jsontree"
@@ -39,6 +40,29 @@ func (r Resource[T]) Delete(ctx context.Context, object *T, options ...Option) e
 func (r Resource[T]) DeleteKey(ctx context.Context, key Key, options ...Option) error {
 	_, err := send(ctx, host.Kube.Delete, r.at.request(key, options))
 	return err
+}
+
+// DeleteAllOf deletes each object that a live list of a namespace finds, or of all if it is empty. It takes the
+// options of a list and of a delete, and needs "list" and "delete". It deletes as [Resource.Delete] does, and
+// stops at the first error other than [ErrNotFound].
+func (r Resource[T]) DeleteAllOf(ctx context.Context, namespace string, options ...Option) error {
+	// The host refuses an option that a verb does not take.
+	forList := Option{func(o *host.Options) {
+		o.Live, o.DryRun, o.GracePeriodSeconds, o.PropagationPolicy = true, false, nil, ""
+	}}
+	forDelete := Option{func(o *host.Options) {
+		*o = host.Options{DryRun: o.DryRun, GracePeriodSeconds: o.GracePeriodSeconds, PropagationPolicy: o.PropagationPolicy}
+	}}
+	metadata, options := r.MetadataOnly(), slices.Clip(options)
+	for object, err := range metadata.All(ctx, namespace, append(options, forList)...) {
+		if err == nil {
+			err = IgnoreNotFound(metadata.Delete(ctx, object, append(options, forDelete)...))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // RawPatch is a patch that the plugin spells out itself. Its document is JSON text in a string or a
@@ -116,6 +140,8 @@ func (t target) sendWhole(ctx context.Context, verb func(host.Kube, host.Request
 	if request.PatchType == host.ApplyPatch {
 		jsontree.DropNulls(body)
 		jsontree.DropNulls(unset)
+		// The API server refuses an apply that has them.
+		delete(jsontree.Child(body, "metadata"), "managedFields")
 	}
 	isWaiting := body["status"] != nil && !jsontree.Equal(unset["status"], body["status"])
 	if isWaiting {

@@ -31,6 +31,9 @@ type Host struct {
 	writes  []string
 	events  []Event
 	metrics map[string]float64
+	// discovery has documents by their paths.
+	discovery map[string]string
+	indexed   map[indexedVersion][]string
 }
 
 // Event is one that the plugin recorded.
@@ -53,6 +56,7 @@ func New(t testing.TB, manifest kubegraft.Manifest) *Host {
 		t.Fatal(err)
 	}
 	h := &Host{t: t, manifest: manifest, fake: startFake(t), metrics: map[string]float64{}}
+	h.discovery, h.indexed = map[string]string{}, map[indexedVersion][]string{}
 	if _, err := h.fake.send("open", fields{"sdk": "go", "plugin": pluginName}); err != nil {
 		t.FailNow()
 	}

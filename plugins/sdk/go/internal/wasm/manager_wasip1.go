@@ -8,21 +8,24 @@ import (
 	"kubegraft.io/kubegraft/internal/host"
 )
 
-func (*link) Enqueue(controller string, key host.Key, after time.Duration) {
+// Manager is the real [host.Manager]. It has no handles, so one serves every call.
+type Manager struct{}
+
+func (Manager) Enqueue(controller string, key host.Key, after time.Duration) {
 	millis := uint64((after + time.Millisecond - 1) / time.Millisecond)
 	managerEnqueue(text(controller), key.Namespace != "", text(key.Namespace), text(key.Name), millis)
 }
 
-func (*link) Watch(controller string, watch []byte) error {
+func (Manager) Watch(controller string, watch []byte) error {
 	_, err := fallible(func([]uint32) any { return nil }, func(out unsafe.Pointer) { managerWatch(text(controller), blob(watch), out) })
 	return err
 }
 
-func (*link) Discovery(path string) ([]byte, error) {
+func (Manager) Discovery(path string) ([]byte, error) {
 	return fallible(liftOptional, func(out unsafe.Pointer) { managerDiscovery(text(path), out) })
 }
 
-func (*link) Indexed(index, uid, resourceVersion string, values []string) {
+func (Manager) Indexed(index, uid, resourceVersion string, values []string) {
 	// The host allocates nothing here, so the collector need not be held.
 	boundary.Lock()
 	defer boundary.Unlock()
@@ -31,7 +34,7 @@ func (*link) Indexed(index, uid, resourceVersion string, values []string) {
 	managerIndexed(text(index), text(uid), text(resourceVersion), address, length)
 }
 
-func (*link) ExportMetrics(samples []host.Sample) {
+func (Manager) ExportMetrics(samples []host.Sample) {
 	importing(func(*area) {
 		managerExportMetrics(lowerList(samples, func(r record, sample host.Sample) record {
 			labels, count := lowerList(sample.Labels, record.pair)
