@@ -3,7 +3,7 @@
 
 #[allow(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod bindings {
-    wit_bindgen::generate!({ path: "wit", world: "controller-with-webhooks", pub_export_macro: true });
+    wit_bindgen::generate!({ path: "wit", world: "program", pub_export_macro: true });
 }
 
 /// Apart from the others, so that only a plugin that listens has this world.
@@ -18,7 +18,7 @@ pub mod listener_bindings {
 }
 
 pub(crate) use bindings::kubegraft::controller::{
-    kube::PatchType,
+    kube::{Page, PatchType},
     runtime::{Level, Severity},
     types::{Error, Failure, Key, Kind},
 };
@@ -41,6 +41,7 @@ mod imports {
         charts,
         keys::generate_rsa,
         kube::Cluster,
+        manager::{discovery, indexed},
         runtime::{config, event, log, measure, namespace, plugin_name},
         state,
     };

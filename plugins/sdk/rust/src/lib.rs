@@ -42,6 +42,7 @@
 mod allocator;
 mod api;
 mod config;
+pub mod discovery;
 mod error;
 mod export;
 mod host;
@@ -65,8 +66,8 @@ pub use serde_json;
 
 pub use crate::{
     api::{
-        Api, ApiResource, Change, Chart, Client, DeleteParams, FieldValidation, ListParams, Patch, Propagation,
-        Release, Releases, Stored,
+        Api, ApiResource, Change, Chart, Client, DeleteParams, FieldIndex, FieldValidation, ListParams, Patch,
+        Propagation, Release, Releases, Stored,
     },
     config::NoConfig,
     error::{ApiError, ErrorExt, ResultExt},

@@ -24,6 +24,10 @@ impl<K: Resource> Api<K> {
 
 fn apply(endpoint: &Endpoint, key: &Key, mut desired: Value) -> Result<(Vec<u8>, Change)> {
     fold_string_data(&endpoint.kind, &mut desired);
+    // The API server refuses an apply that has them.
+    if let Some(metadata) = desired["metadata"].as_object_mut() {
+        metadata.remove("managedFields");
+    }
     if let Some(fields) = desired.as_object_mut()
         && fields.contains_key("status")
         && endpoint.has_status_subresource()?

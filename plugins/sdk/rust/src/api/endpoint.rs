@@ -6,13 +6,13 @@ use serde_json::Value;
 use super::{Client, DeleteParams, FieldValidation, ListParams};
 use crate::{
     Key, Kind, Result, error,
-    host::{self, PatchType},
+    host::{self, Page, PatchType},
 };
 
 /// A kind in a cluster, and the options of calls to it.
 #[derive(Clone)]
 pub(super) struct Endpoint {
-    client: Client,
+    pub client: Client,
     pub kind: Kind,
     pub live: bool,
     pub metadata_only: bool,
@@ -44,17 +44,36 @@ impl Endpoint {
         self.call(options, |cluster, options| cluster.get(&self.kind.to_host(), &key.to_host(), options))
     }
 
-    /// One page, and the token for the next.
-    pub fn list(&self, params: &ListParams, token: Option<&str>) -> Result<(Vec<Vec<u8>>, Option<String>)> {
+    /// Fetches each page when it is needed. A failure to do so is the last item.
+    pub fn list(&self, params: &ListParams, index: Option<Value>) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let mut items = Vec::new().into_iter();
+        let (mut token, mut more) = (None, true);
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(json) = items.next() {
+                    return Some(Ok(json));
+                }
+                if !std::mem::take(&mut more) {
+                    return None;
+                }
+                match self.page(params, index.as_ref(), token.as_deref()) {
+                    Ok(Page { items: page, next }) => (items, more, token) = (page.into_iter(), next.is_some(), next),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+        })
+    }
+
+    fn page(&self, params: &ListParams, index: Option<&Value>, token: Option<&str>) -> Result<Page> {
         let options = (self.read_options())
             .with("labelSelector", params.labels.as_deref())
             .with("fieldSelector", params.fields.as_deref())
             .with("ownerUid", params.owner_uid.as_deref())
+            .with("index", index)
             .with("limit", params.page_size)
             .with("continue", token);
         let namespace = params.namespace.as_deref();
-        let page = self.call(options, |cluster, options| cluster.list(&self.kind.to_host(), namespace, options))?;
-        Ok((page.items, page.next))
+        self.call(options, |cluster, options| cluster.list(&self.kind.to_host(), namespace, options))
     }
 
     pub fn create(&self, body: &Value, subresource: Option<&str>) -> Result<Vec<u8>> {
@@ -101,7 +120,7 @@ impl Endpoint {
         call: impl FnOnce(&host::Cluster, Option<&[u8]>) -> Result<T, host::Error>,
     ) -> Result<T> {
         let options = (!options.0.is_empty()).then(|| serde_json::to_vec(&Value::Object(options.0))).transpose()?;
-        call(&self.client.0, options.as_deref()).map_err(error::from_host)
+        call(&self.client.cluster, options.as_deref()).map_err(error::from_host)
     }
 }
 

@@ -4,6 +4,7 @@ mod apply;
 mod client;
 mod dropped;
 mod endpoint;
+mod index;
 mod params;
 mod read;
 mod releases;
@@ -16,6 +17,7 @@ use std::marker::PhantomData;
 use self::endpoint::Endpoint;
 pub use self::{
     client::{ApiResource, Client},
+    index::FieldIndex,
     params::{DeleteParams, FieldValidation, ListParams, Propagation},
     releases::{Chart, Release, Releases},
     request::Patch,

@@ -22,22 +22,7 @@ impl<K: Resource> Api<K> {
     /// Lists objects with only one page in memory at a time. An object that does not decode is an
     /// error among the others, and a failure to list is the last item.
     pub fn iter(&self, params: &ListParams) -> impl Iterator<Item = Result<Stored<K>>> {
-        let mut items = Vec::new().into_iter();
-        let (mut token, mut more) = (None, true);
-        std::iter::from_fn(move || {
-            loop {
-                if let Some(json) = items.next() {
-                    return Some(self.decode(json));
-                }
-                if !std::mem::take(&mut more) {
-                    return None;
-                }
-                match self.endpoint.list(params, token.as_deref()) {
-                    Ok((page, next)) => (items, more, token) = (page.into_iter(), next.is_some(), next),
-                    Err(error) => return Some(Err(error)),
-                }
-            }
-        })
+        self.endpoint.list(params, None).map(|json| self.decode(json?))
     }
 
     pub(super) fn decode(&self, json: Vec<u8>) -> Result<Stored<K>> {

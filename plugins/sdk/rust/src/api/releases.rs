@@ -63,19 +63,19 @@ impl Release {
 impl Releases {
     /// The latest revision, or `None` if there is no such release. This does not run Helm.
     pub fn status(&self, release: &Key) -> Result<Option<Release>> {
-        let found = charts::status(&self.0.0, &release.to_host()).map_err(error::from_host)?;
+        let found = charts::status(&self.0.cluster, &release.to_host()).map_err(error::from_host)?;
         found.as_deref().map(json::decode).transpose()
     }
 
     /// Installs or upgrades, also from a failed or abandoned revision. Each call makes a new
     /// revision, so ask for the [`status`](Self::status) first.
     pub fn install(&self, release: &Key, chart: &Chart) -> Result<Release> {
-        let installed = charts::install(&self.0.0, &release.to_host(), &serde_json::to_vec(chart)?);
+        let installed = charts::install(&self.0.cluster, &release.to_host(), &serde_json::to_vec(chart)?);
         json::decode(&installed.map_err(error::from_host)?)
     }
 
     /// Deletes the release's objects and records, if it exists.
     pub fn uninstall(&self, release: &Key) -> Result<()> {
-        charts::uninstall(&self.0.0, &release.to_host()).map_err(error::from_host)
+        charts::uninstall(&self.0.cluster, &release.to_host()).map_err(error::from_host)
     }
 }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{
-    Api, DeleteParams, Endpoint, Stored,
+    Api, DeleteParams, Endpoint, ListParams, Stored,
     apply::fold_string_data,
     dropped::Droppable,
     params::Preconditions,
@@ -120,6 +120,16 @@ impl<K: Resource> Api<K> {
     /// changed since it was read. Use it when the reason to delete lies in the object, such as a label.
     pub fn delete_if_unchanged(&self, object: &impl Object) -> Result<bool> {
         self.delete_guarded(object, object.meta().resource_version.clone())
+    }
+
+    /// Deletes each object that a live list finds, as [`delete`](Self::delete) does, and stops at the first
+    /// error. Needs `list` and `delete`. Without a namespace, it deletes in all.
+    pub fn delete_all_of(&self, which: &ListParams, how: &DeleteParams) -> Result<()> {
+        for object in self.clone().live().metadata_only().iter(which) {
+            let object = object?;
+            self.delete_key(&object.key(), &how.clone().if_uid(object.meta().uid.clone().unwrap_or_default()))?;
+        }
+        Ok(())
     }
 
     fn delete_guarded(&self, object: &impl Object, resource_version: Option<String>) -> Result<bool> {

@@ -23,10 +23,14 @@ type Reconcile<'a> = Box<dyn Fn(&Key) -> Result<Action> + 'a>;
 
 /// A reconcile function, with its queue and the watches that feed it.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 #[must_use]
 pub struct Controller<'a> {
     pub(super) name: String,
-    primary: Watch<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    primary: Option<Watch<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    any_key: bool,
     watches: Vec<Watch<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     workers: Option<usize>,
@@ -42,8 +46,14 @@ impl<'a> Controller<'a> {
     ///
     /// `name` appears in logs and metrics: lower-case letters, digits, `-`, `_` and `.`.
     pub fn new(name: impl Into<String>, primary: Watch<'a>, reconcile: impl Fn(&Key) -> Result<Action> + 'a) -> Self {
-        let reconcile = Box::new(reconcile);
-        Self { name: name.into(), primary, watches: Vec::new(), workers: None, resync: None, reconcile }
+        Self { primary: Some(primary), any_key: false, ..Self::without_primary(name, reconcile) }
+    }
+
+    /// A controller with no kind of its own. Its keys are whatever its [watches](Self::watch) map to, and
+    /// need not name an object.
+    pub fn without_primary(name: impl Into<String>, reconcile: impl Fn(&Key) -> Result<Action> + 'a) -> Self {
+        let (name, reconcile) = (name.into(), Box::new(reconcile));
+        Self { name, primary: None, any_key: true, watches: Vec::new(), workers: None, resync: None, reconcile }
     }
 
     /// Watches more objects. Reads of them then come from the cache, and a change to one wakes the
@@ -68,7 +78,11 @@ impl<'a> Controller<'a> {
         Self { resync: Some(Span(period)), ..self }
     }
 
+    pub(super) fn gets_keys(&self) -> bool {
+        self.primary.is_some() || self.watches.iter().any(Watch::is_mapped)
+    }
+
     pub(super) fn all_watches(&self) -> impl Iterator<Item = &Watch<'a>> {
-        std::iter::once(&self.primary).chain(&self.watches)
+        self.primary.iter().chain(&self.watches)
     }
 }

@@ -38,6 +38,7 @@ pub struct Manifest<'a> {
     metrics: Vec<MetricDeclaration>,
     start: Option<Box<dyn Fn() -> Result<()> + 'a>>,
     reuse_instances: bool,
+    managed_fields: bool,
 }
 
 impl<'a> Manifest<'a> {
@@ -153,6 +154,13 @@ impl<'a> Manifest<'a> {
         self
     }
 
+    /// Keeps `metadata.managed_fields` in the objects that the plugin reads, and so in the host's cache.
+    /// Default: false.
+    pub fn managed_fields(mut self, keep: bool) -> Self {
+        self.managed_fields = keep;
+        self
+    }
+
     /// The memory that one call needs, in bytes. Default: 64 MiB.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.limits.memory = Some(bytes.to_string());
@@ -212,6 +220,9 @@ impl<'a> Manifest<'a> {
     }
 
     pub(crate) fn to_json(&self) -> Result<Vec<u8>> {
+        if let Some(idle) = self.controllers.iter().find(|controller| !controller.gets_keys()) {
+            bail!("the controller `{}` would get no keys; give it a primary, or a watch with a mapping", idle.name);
+        }
         let rules = rule::merge(self.watches().map(Watch::rule).chain(self.rules.iter().cloned()));
         let mut clusters = Vec::new();
         for cluster in rules.iter().filter_map(|rule| rule.cluster.as_deref()) {
@@ -238,6 +249,7 @@ impl<'a> Manifest<'a> {
             metrics: &self.metrics,
             start: self.start.is_some(),
             reuse_instances: self.reuse_instances,
+            managed_fields: self.managed_fields,
         })?)
     }
 }
@@ -260,6 +272,8 @@ struct Document<'a> {
     start: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     reuse_instances: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    managed_fields: bool,
 }
 
 #[derive(Serialize)]
@@ -339,6 +353,25 @@ mod tests {
     fn a_plugin_without_webhooks_has_none_of_their_keys() {
         let document = document(Manifest::new());
         assert_eq!((document.get("webhooks"), document.get("conversions")), (None, None));
+    }
+
+    #[test]
+    fn any_key_and_managed_fields_are_named_only_if_used() {
+        let plain = document(Manifest::new().controller(deployments("a", Action::Done)));
+        assert_eq!((plain.get("managedFields"), plain["controllers"][0].get("anyKey")), (None, None));
+
+        let controller = Controller::without_primary("a", |_| Ok(Action::Done)).watch(Watch::of::<Pod>().map_to_self());
+        let document = document(Manifest::new().controller(controller).managed_fields(true));
+        let controller = &document["controllers"][0];
+        assert_eq!((controller.get("primary"), &controller["anyKey"]), (None, &json!(true)));
+        assert_eq!((&document["managedFields"], &document["rules"][0]["resources"]), (&json!(true), &json!(["pods"])));
+    }
+
+    #[test]
+    fn a_controller_that_nothing_wakes_is_refused() {
+        let controller = Controller::without_primary("a", |_| Ok(Action::Done)).watch(Watch::of::<Pod>());
+        let error = Manifest::new().controller(controller).to_json().unwrap_err();
+        assert!(error.to_string().contains("`a` would get no keys"), "{error}");
     }
 
     #[test]

@@ -159,6 +159,10 @@ impl<'a> Watch<'a> {
         Self { map: Some(mapping), ..self }
     }
 
+    pub(super) fn is_mapped(&self) -> bool {
+        !matches!(self.map, None | Some(Mapping::None))
+    }
+
     pub(super) fn router(&self, wanted: &str) -> Option<&Router<'a>> {
         match &self.map {
             Some(Mapping::Router { name, route }) if name == wanted => Some(route),

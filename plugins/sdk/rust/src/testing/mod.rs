@@ -183,6 +183,12 @@ impl TestHost {
         TestCluster { world: self.world.clone(), name: Some(name.into()) }
     }
 
+    /// Gives [`discovery`](crate::discovery) the document at a path, such as `/version` or `/apis/apps/v1`.
+    /// `None` means that it is not served. Asking for any other fails the test.
+    pub fn given_discovery(&self, path: &str, document: Option<Value>) {
+        self.world.borrow_mut().discovery.insert(path.into(), document);
+    }
+
     /// Moves the [clocks](crate::time), which otherwise stand still, from 2030-01-01T00:00:00Z.
     pub fn advance(&self, time: Duration) {
         self.world.borrow_mut().advance(time);

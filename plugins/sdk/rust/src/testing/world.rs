@@ -1,6 +1,11 @@
 //! Everything that one test host holds, and which one the thread's calls reach.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -35,6 +40,10 @@ pub(super) struct World {
     pub namespace: &'static str,
     pub manifest: Value,
     pub listeners: BTreeMap<String, Listener>,
+    /// Documents by their paths.
+    pub discovery: BTreeMap<String, Option<Value>>,
+    /// The values for an index, a UID and a resourceVersion.
+    pub indexed: BTreeMap<[String; 3], BTreeSet<String>>,
     pub elapsed: Duration,
     pub random_draws: u64,
     pub faults: Vec<(Option<String>, Fault)>,
@@ -53,6 +62,8 @@ impl World {
             namespace,
             manifest: Value::Null,
             listeners: BTreeMap::new(),
+            discovery: BTreeMap::new(),
+            indexed: BTreeMap::new(),
             elapsed: Duration::ZERO,
             random_draws: 0,
             faults: Vec::new(),

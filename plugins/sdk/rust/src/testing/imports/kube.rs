@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::unsupported;
 use crate::{
     ApiError, Verb,
-    host::{Error, Key, Kind, PatchType, bindings::kubegraft::controller::kube::Page},
+    host::{Error, Key, Kind, Page, PatchType},
     testing::{
         Write,
         fake::{cluster_ref, decode, decode_json, encode, parse},

@@ -2,6 +2,7 @@
 
 mod kube;
 pub(crate) mod listeners;
+mod manager;
 pub(crate) mod state;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -9,7 +10,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use serde_json::{Value, json};
 use wasip2::clocks::wall_clock::Datetime;
 
-pub(crate) use self::kube::Cluster;
+pub(crate) use self::{
+    kube::Cluster,
+    manager::{discovery, indexed},
+};
 use super::{
     Event, LogLine,
     fake::encode,
