@@ -105,7 +105,7 @@ def build(output: Path) -> None:
         (work / "environment/lib/site-packages").mkdir(parents=True)
         environment = os.environ | {"PYTHONPATH": str(toolchain), "VIRTUAL_ENV": str(work / "environment")}
         command = [sys.executable, "-c", "import componentize_py; componentize_py.script()"]
-        command += ["--wit-path", str(SDK / "wit"), "--world", "controller-with-webhooks", "componentize"]
+        command += ["--wit-path", str(SDK / "wit"), "--world", "program", "componentize"]
         command += [f"--python-path={folder}" for folder in stage(project, work)]
         command += ["kubegraft_exports", "--output", "plugin.wasm"]
         result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, check=False)

@@ -3,7 +3,7 @@
 A plugin is a module with a function `describe`, which returns its `Manifest`.
 """
 
-from . import charts, conditions, events, filters, keys, kinds, log, mappings, objects, state
+from . import charts, conditions, discovery, events, filters, keys, kinds, log, mappings, objects, state
 from ._host import namespace, plugin_name
 from .admission import Admission, FieldError
 from .api import Api
@@ -19,6 +19,7 @@ from .errors import (
     NotFoundError,
     TerminalError,
 )
+from .index import FieldIndex
 from .manifest import Capabilities, Controller, Finalizer, Limits, Manifest, Requeue, Rule, Watch
 from .mappings import WatchEvent
 from .metrics import Counter, Gauge, Histogram
@@ -39,6 +40,7 @@ __all__ = [
     "Defaulter",
     "Error",
     "FieldError",
+    "FieldIndex",
     "Finalizer",
     "ForbiddenError",
     "Gauge",
@@ -60,6 +62,7 @@ __all__ = [
     "WatchEvent",
     "charts",
     "conditions",
+    "discovery",
     "events",
     "filters",
     "keys",

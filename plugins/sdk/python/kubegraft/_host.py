@@ -1,6 +1,6 @@
 """What the SDK needs of a host: the real one inside a component, or a fake in a test."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -48,6 +48,8 @@ class Host(Protocol):
     def release_install(self, cluster: Cluster, release: Key, chart: Object) -> Object: ...
     def release_uninstall(self, cluster: Cluster, release: Key) -> None: ...
     def generate_rsa(self, bits: int) -> bytes: ...
+    def discovery(self, path: str) -> Object | None: ...
+    def indexed(self, index: str, uid: str, resource_version: str, values: Sequence[str]) -> None: ...
 
 
 _hosts: list[Host] = []

@@ -9,8 +9,9 @@ from typing import Any, Literal, Unpack, cast
 from . import _dropped, _json, _merge_patch, _stored
 from ._host import PatchType, Request, RequestVerb, current
 from .errors import Error, NotFoundError
+from .index import FieldIndex
 from .names import HOME, Cluster, Key, Kind, Object
-from .options import Delete, Get, List, Store, Write
+from .options import Delete, DeleteAllOf, Deletion, Get, List, Store, Write
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,34 @@ class Api:
 
     def iter(self, namespace: str | None = None, **options: Unpack[List]) -> Iterator[Object]:
         """The objects of a namespace, or of all, with one page in memory at a time."""
-        paging: dict[str, object] = {**options}
-        paging["limit"] = paging.pop("page_size", None)
-        while True:
-            items, paging["continue"] = self._send("list", Key(namespace, ""), paging)
-            yield from items
-            # Or this page would still be held while the next arrives.
-            del items
-            if paging["continue"] is None:
-                return
+        return self._walk(namespace, options)
 
     def list(self, namespace: str | None = None, **options: Unpack[List]) -> builtins.list[Object]:
         """All that `iter` yields."""
         return [*self.iter(namespace, **options)]
+
+    def iter_matching(
+        self, index: FieldIndex, value: str, namespace: str | None = None, **options: Unpack[List]
+    ) -> Iterator[Object]:
+        """As `iter`, for the objects that have `value` in an index.
+
+        If a watch covers the list, the host leaves out those that an earlier one found not to have it, and that
+        have not changed since.
+        """
+        name = index._name_for_host(self.kind, self.cluster, metadata_only=bool(options.get("metadata_only")))
+        for obj in self._walk(namespace, {**options, "index": {"name": name, "value": value}}):
+            values, metadata = index._values(obj), obj["metadata"]
+            # The host caches nothing of a kubeconfig's cluster, nor of an API whose objects have no versions.
+            if self.cluster.kubeconfig is None and {"uid", "resourceVersion"} <= metadata.keys():
+                current().indexed(name, metadata["uid"], metadata["resourceVersion"], values)
+            if value in values:
+                yield obj
+
+    def list_matching(
+        self, index: FieldIndex, value: str, namespace: str | None = None, **options: Unpack[List]
+    ) -> builtins.list[Object]:
+        """All that `iter_matching` yields."""
+        return [*self.iter_matching(index, value, namespace, **options)]
 
     def create(self, obj: Object, **options: Unpack[Store]) -> Object:
         """Creates an object, and returns it as stored."""
@@ -74,7 +90,10 @@ class Api:
 
         A field that another manager owns is a conflict, unless forced.
         """
-        return cast("Object", self._send("patch", Key.of(obj), {**options, "force": force}, self._typed(obj), "apply"))
+        key, body = Key.of(obj), self._typed(obj)
+        # The API server refuses an apply that has them.
+        body["metadata"] = {name: field for name, field in obj.get("metadata", {}).items() if name != "managedFields"}
+        return cast("Object", self._send("patch", key, {**options, "force": force}, body, "apply"))
 
     def delete(self, target: Key | Object, **options: Unpack[Delete]) -> bool:
         """Deletes by key, or this very object and no successor. Says whether it was still there."""
@@ -87,6 +106,17 @@ class Api:
         except NotFoundError:
             return False
         return True
+
+    def delete_all_of(self, namespace: str | None, **options: Unpack[DeleteAllOf]) -> None:
+        """Deletes each object that a live list of a namespace finds, or of all for None. Needs `list` and `delete`.
+
+        It deletes as `delete` does, and stops at the first error.
+        """
+        how = {name: value for name, value in options.items() if name in Deletion.__optional_keys__}
+        # A misspelt selector thus reaches the list, which the host refuses before anything is deleted.
+        which = {name: value for name, value in options.items() if name not in how}
+        for obj in self._walk(namespace, which | {"live": True, "metadata_only": True}):
+            self.delete(obj, **cast("Delete", how))
 
     @contextmanager
     def edit(self, obj: Object) -> Iterator[Object]:
@@ -173,6 +203,17 @@ class Api:
         """The status of these fields, if a write of the object would ignore it."""
         is_apart = "status" in fields and "status" in (self.discover() or {}).get("subresources", [])
         return {"status": fields["status"]} if is_apart else {}
+
+    def _walk(self, namespace: str | None, options: Mapping[str, object]) -> Iterator[Object]:
+        paging = {**options}
+        paging["limit"] = paging.pop("page_size", None)
+        while True:
+            items, paging["continue"] = self._send("list", Key(namespace, ""), paging)
+            yield from items
+            # Or this page would still be held while the next arrives.
+            del items
+            if paging["continue"] is None:
+                return
 
     def _typed(self, obj: Object) -> Object:
         return {"apiVersion": self.kind.api_version, "kind": self.kind.kind, **obj}

@@ -105,7 +105,8 @@ class Controller:
     """One reconcile loop, whose keys name the objects of `primary`."""
 
     name: str
-    primary: Watch
+    primary: Watch | None
+    """With None, the keys are whatever `watches` map to, and need not name an object."""
     reconcile: Callable[[Key], Requeue | None]
     _: KW_ONLY
     watches: Sequence[Watch] = ()
@@ -113,11 +114,16 @@ class Controller:
     resync: timedelta | None = None
     """How often to reconcile every key although nothing changed."""
 
+    def __post_init__(self) -> None:
+        are_mapped = (watch.map and watch.map.document["type"] != "none" for watch in self.watches)
+        if self.primary is None and not any(are_mapped):
+            raise TypeError(f"the controller `{self.name}` would get no keys; give it a primary, or a mapped watch")
+
     def _document(self) -> Object:
         return _json.document(
             {
                 "name": self.name,
-                "primary": self.primary._document(),
+                **({"any_key": True} if self.primary is None else {"primary": self.primary._document()}),
                 "watches": [watch._document() for watch in self.watches],
                 "workers": self.workers,
                 "resync": _json.duration(self.resync),
@@ -171,11 +177,14 @@ class Manifest:
     """Runs alone before each revision's first reconcile, to rebuild `state`."""
     reuse_instances: bool = False
     """Lets the host use an instance for many calls, so that globals may or may not survive a call."""
+    managed_fields: bool = False
+    """Keeps `metadata.managedFields` in the objects that the plugin reads, and so in the host's cache."""
 
     def all_watches(self) -> Iterator[Watch]:
         """The watches of every controller, primary ones included."""
         for controller in self.controllers:
-            yield controller.primary
+            if controller.primary is not None:
+                yield controller.primary
             yield from controller.watches
 
     def all_rules(self) -> list[Rule]:
@@ -195,6 +204,7 @@ class Manifest:
             "webhooks": [webhook._document() for webhook in self.webhooks],
             "conversions": [conversion._document() for conversion in self.conversions],
             "reuseInstances": bool(self.reuse_instances),
+            "managedFields": bool(self.managed_fields),
         }
         return {
             "manifestVersion": 1,

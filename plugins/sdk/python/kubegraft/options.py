@@ -19,8 +19,8 @@ class Get(Read, total=False):
     subresource: str
 
 
-class List(Read, total=False):
-    """Options of `list` and `iter`."""
+class Selection(TypedDict, total=False):
+    """Which objects to go through."""
 
     label_selector: str
     field_selector: str
@@ -28,6 +28,10 @@ class List(Read, total=False):
     """Only objects with an owner reference to this UID."""
     page_size: int
     """The most objects in one request. Default: 500."""
+
+
+class List(Read, Selection, total=False):
+    """Options of `list`, `iter`, `list_matching` and `iter_matching`."""
 
 
 class Write(TypedDict, total=False):
@@ -47,12 +51,21 @@ class Store(Write, total=False):
     """The kind that has the subresource, when the body is of another, as a Scale or an Eviction is."""
 
 
-class Delete(TypedDict, total=False):
-    """Options of `delete`."""
+class Deletion(TypedDict, total=False):
+    """Options of any delete."""
 
     propagation_policy: Literal["Orphan", "Background", "Foreground"]
     """What happens to its dependents. Default: `Background`, as for kubectl."""
     grace_period_seconds: int
+    dry_run: bool
+
+
+class Delete(Deletion, total=False):
+    """Options of `delete`."""
+
     preconditions: dict[str, str]
     """`uid`, `resourceVersion` or both."""
-    dry_run: bool
+
+
+class DeleteAllOf(Selection, Deletion, total=False):
+    """Options of `delete_all_of`."""

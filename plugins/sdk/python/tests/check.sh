@@ -27,7 +27,7 @@ lint)
     # Checking against fresh bindings is what notices a change to the WIT.
     bindings=$(mktemp -d)
     trap 'rm -r "$bindings"' EXIT
-    componentize-py --quiet --wit-path wit --world controller-with-webhooks bindings "$bindings"
+    componentize-py --quiet --wit-path wit --world program bindings "$bindings"
     export MYPY_CACHE_DIR="$tools/mypy-cache" MYPYPATH="$bindings"
     python3 -m mypy kubegraft build.py "$guest/src"
     python3 -m mypy "$template/src"

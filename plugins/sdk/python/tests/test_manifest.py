@@ -43,6 +43,24 @@ def test_spans_round_up_to_milliseconds():
     assert document["controllers"][0]["resync"] == "60000ms"
 
 
+def test_any_key_and_managed_fields_are_named_only_if_used():
+    plain = Manifest(controllers=[deployments()]).document()
+    assert "managedFields" not in plain
+    assert "anyKey" not in plain["controllers"][0]
+
+    controller = Controller("a", None, lambda key: Requeue(), watches=[Watch(POD, map=mappings.to_self())])
+    host = FakeHost(lambda: Manifest(controllers=[controller], managed_fields=True))
+    document = host.manifest.document()
+    assert (document["managedFields"], document["rules"][0]["resources"]) == (True, ["pods"])
+    assert (document["controllers"][0].get("primary"), document["controllers"][0]["anyKey"]) == (None, True)
+    assert host.reconcile(Key(None, "no object")) == Requeue()
+
+
+def test_a_controller_that_nothing_wakes_is_refused():
+    with pytest.raises(TypeError, match="`a` would get no keys"):
+        Controller("a", None, lambda key: None, watches=[Watch(POD), Watch(POD, map=mappings.nothing())])
+
+
 def test_calls_find_their_handler_by_name_and_get_the_config():
     @dataclass
     class Config:

@@ -1,10 +1,10 @@
 """The real host."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from componentize_py_types import Err
-from wit_world.imports import charts, keys, kube, runtime, state, types
+from wit_world.imports import charts, keys, kube, manager, runtime, state, types
 
 from .. import _json, _stored
 from .._host import Level, Request, Severity
@@ -104,6 +104,12 @@ class WasmHost:
 
     def generate_rsa(self, bits: int) -> bytes:
         return _checked(keys.generate_rsa, int(bits))
+
+    def discovery(self, path: str) -> Object | None:
+        return decode_optional(_checked(manager.discovery, text(path)))
+
+    def indexed(self, index: str, uid: str, resource_version: str, values: Sequence[str]) -> None:
+        manager.indexed(text(index), text(uid), text(resource_version), [*map(text, values)])
 
 
 def text(value: str) -> str:

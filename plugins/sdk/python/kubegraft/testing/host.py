@@ -1,6 +1,6 @@
 """The fake host."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -65,6 +65,8 @@ class FakeHost:
         self.measurements: list[Measurement] = []
         self.releases: dict[tuple[Cluster, Key], Object] = {}
         """The latest revision of each Helm release, which a test may also set."""
+        self._discovery: dict[str, Object | None] = {}
+        self._indexed: dict[tuple[str, str, str], set[str]] = {}
         self._plugin = Plugin(describe)
         self._config = config or {}
         self._namespace = namespace
@@ -93,6 +95,13 @@ class FakeHost:
     def fail_next(self, verb: RequestVerb, kind: Kind, error: ApiError) -> None:
         """Answers the next such request with an error, as from `ApiError.of(409, "Conflict", "stale")`."""
         self._failures.append((verb, kind, error))
+
+    def set_discovery(self, path: str, document: Object | None) -> None:
+        """Gives `discovery` the document at a path, such as `/version` or `/apis/apps/v1`.
+
+        None means that it is not served. Asking for any other fails the test.
+        """
+        self._discovery[path] = _json.clone(document)
 
     def reconcile(self, key: Key, controller: str | None = None) -> Requeue | None:
         """Runs one reconcile, by default of the first controller."""
@@ -257,3 +266,17 @@ class FakeHost:
 
     def generate_rsa(self, bits: int) -> bytes:
         raise NotImplementedError(f"the fake makes no key of {bits} bits; override `generate_rsa` to return yours")
+
+    def discovery(self, path: str) -> Object | None:
+        if path not in self._discovery:
+            raise AssertionError(f"the fake has no discovery document at {path}; give it one with `set_discovery`")
+        return cast("Object | None", _json.clone(self._discovery[path]))
+
+    def indexed(self, index: str, uid: str, resource_version: str, values: Sequence[str]) -> None:
+        # The fake leaves nothing out of a list, so it points out what would make the real host leave out a match.
+        earlier = self._indexed.setdefault((index, uid, resource_version), {*values})
+        if earlier != {*values}:
+            raise AssertionError(
+                f"the index {index} gave an unchanged object {sorted(earlier)} and then {sorted(values)}; "
+                "each name needs one function of the object"
+            )
