@@ -180,7 +180,7 @@ async function build(output) {
     fs.writeFileSync(engine, collectingEarlier(fs.readFileSync(toolchain.engineUrl)));
     const inputs = { sourcePath, witPath, engine };
     const { component } = await toolchain
-      .componentize({ ...inputs, worldName: "controller-with-webhooks", disableFeatures: ["fetch-event", "stdio"] })
+      .componentize({ ...inputs, worldName: "program", disableFeatures: ["fetch-event", "stdio"] })
       .catch((error) => Promise.reject(loadFailure(error.message, origins)));
     fs.mkdirSync(path.dirname(output), { recursive: true });
     // A host that watches the file must never see half of it.

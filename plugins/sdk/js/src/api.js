@@ -3,6 +3,7 @@
 
 import * as dropped from "./dropped.js";
 import { NotFoundError, PluginError } from "./errors.js";
+import { lookUp } from "./field-index.js";
 import { currentHost } from "./host.js";
 import { clone, isSame, parse, stringify } from "./json.js";
 import { diff, replacesCollection } from "./merge-patch.js";
@@ -82,6 +83,31 @@ export class Api {
   }
 
   /**
+   * As `iterate`, for the objects that have a value in an index. If a watch covers the list, the host leaves out those
+   * that an earlier one found not to have it, and that have not changed since.
+   * @param {T.FieldIndex<O>} index
+   * @param {string} value
+   * @param {T.ListOptions} [options]
+   * @returns {Generator<O, void>}
+   */
+  *iterateMatching(index, value, options = {}) {
+    const view = { kind: this.#kind, cluster: this.#cluster, metadataOnly: options.metadataOnly };
+    const { option, matches } = lookUp(index, value, view);
+    const narrowed = { ...options, index: option };
+    for (const object of this.iterate(narrowed)) if (matches(object)) yield object;
+  }
+
+  /**
+   * All that `iterateMatching` yields.
+   * @param {T.FieldIndex<O>} index
+   * @param {string} value
+   * @param {T.ListOptions} [options]
+   */
+  listMatching(index, value, options) {
+    return [...this.iterateMatching(index, value, options)];
+  }
+
+  /**
    * Creates an object, and returns it as stored.
    * @param {Partial<O>} object
    * @param {T.StoreOptions} [options]
@@ -118,7 +144,9 @@ export class Api {
    * @returns {O}
    */
   apply(object, options = {}) {
-    return this.#send("patch", keyOf(object), options, { ...this.#kind, ...object }, "apply");
+    // The API server refuses an apply that has them.
+    const metadata = { ...object.metadata, managedFields: undefined };
+    return this.#send("patch", keyOf(object), options, { ...this.#kind, ...object, metadata }, "apply");
   }
 
   /**
@@ -134,6 +162,18 @@ export class Api {
     } catch (error) {
       if (error instanceof NotFoundError) return false;
       throw error;
+    }
+  }
+
+  /**
+   * Deletes each object that a live list finds, as `delete` does, and stops at the first error. Needs `list` and
+   * `delete`. Without a namespace, it deletes in all.
+   * @param {T.DeleteAllOfOptions} options
+   */
+  deleteAllOf({ propagationPolicy, gracePeriodSeconds, dryRun, ...which }) {
+    // A misspelt selector thus reaches the list, which the host refuses before anything is deleted.
+    for (const object of this.iterate({ ...which, live: true, metadataOnly: true })) {
+      this.delete(object, { propagationPolicy, gracePeriodSeconds, dryRun });
     }
   }
 

@@ -3,6 +3,7 @@
 export { Api } from "./api.js";
 export * as charts from "./charts.js";
 export * as conditions from "./conditions.js";
+export * as discovery from "./discovery.js";
 export {
   AlreadyExistsError,
   ApiError,
@@ -34,6 +35,10 @@ export * as state from "./state.js";
 /**
  * @template {KubeObject} [O=KubeObject]
  * @typedef {import("./types.js").Validator<O>} Validator
+ */
+/**
+ * @template {KubeObject} [O=KubeObject]
+ * @typedef {import("./types.js").FieldIndex<O>} FieldIndex
  */
 /** @typedef {import("./types.js").Cluster} Cluster */
 /** @typedef {import("./types.js").Controller} Controller */

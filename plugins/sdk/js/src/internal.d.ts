@@ -45,4 +45,7 @@ export interface Host {
   releaseInstall(cluster: Cluster, release: Key, chart: Chart): Release;
   releaseUninstall(cluster: Cluster, release: Key): void;
   generateRsa(bits: number): Uint8Array;
+  /** Returns undefined if the cluster has no such document. */
+  discovery(path: string): any;
+  indexed(index: string, uid: string, resourceVersion: string, values: string[]): void;
 }

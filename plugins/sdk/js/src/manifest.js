@@ -1,6 +1,6 @@
 // Turns what `describe` returns into the host's manifest. Unknown keys pass through, for the host to name.
 
-/** @import { Manifest, Rule, Watch } from "./types.js" */
+/** @import { Controller, Manifest, Rule, Watch } from "./types.js" */
 
 import { conversionDocument } from "./conversion.js";
 import { checkedKind, groupOf } from "./names.js";
@@ -11,7 +11,7 @@ import { webhookDocument } from "./webhooks.js";
  * @param {Manifest} manifest
  */
 export function allWatches({ controllers = [] }) {
-  return controllers.flatMap(({ primary, watches = [] }) => [primary, ...watches]);
+  return controllers.flatMap(({ primary, watches = [] }) => (primary ? [primary, ...watches] : watches));
 }
 
 /**
@@ -32,21 +32,12 @@ export function allRules(manifest) {
  */
 export function manifestDocument(manifest) {
   const { controllers = [], webhooks, conversions } = manifest;
-  for (const { name, primary, reconcile } of controllers) {
-    if (!primary || typeof reconcile !== "function") {
-      throw new TypeError(`the controller \`${name}\` needs a watch \`primary\` and a function \`reconcile\``);
-    }
-  }
   const rules = allRules(manifest);
   const clusters = [...new Set(rules.flatMap(({ cluster }) => cluster ?? []))];
   return {
     ...manifest,
     manifestVersion: 1,
-    controllers: controllers.map((controller) => ({
-      ...controller,
-      primary: watchDocument(controller.primary),
-      watches: controller.watches?.map(watchDocument),
-    })),
+    controllers: controllers.map(controllerDocument),
     webhooks: webhooks?.length ? webhooks.map(webhookDocument) : undefined,
     conversions: conversions?.length ? conversions.map(conversionDocument) : undefined,
     rules: ruleDocuments(rules),
@@ -54,7 +45,21 @@ export function manifestDocument(manifest) {
     capabilities: { ...manifest.capabilities, clusters },
     start: manifest.start !== undefined,
     reuseInstances: manifest.reuseInstances || undefined,
+    managedFields: manifest.managedFields || undefined,
   };
+}
+
+/** @param {Controller} controller */
+function controllerDocument(controller) {
+  const { name, primary, watches, reconcile } = controller;
+  if (typeof reconcile !== "function") throw new TypeError(`the controller \`${name}\` needs a function \`reconcile\``);
+  if (!primary && !watches?.some(({ map }) => map && map.type !== "none")) {
+    throw new TypeError(
+      `the controller \`${name}\` would get no keys; give it a \`primary\`, or a watch with a \`map\``,
+    );
+  }
+  const keys = primary ? { primary: watchDocument(primary) } : { primary: undefined, anyKey: true };
+  return { ...controller, ...keys, watches: watches?.map(watchDocument) };
 }
 
 /** @param {Watch} watch */

@@ -71,6 +71,50 @@ export interface DeleteOptions {
   dryRun?: boolean;
 }
 
+export type DeleteAllOfOptions = Omit<ListOptions, keyof ReadOptions> & Omit<DeleteOptions, "preconditions">;
+
+/**
+ * A function from an object to the values by which `listMatching` finds it. An undefined among them is ignored.
+ *
+ * The host remembers the values under `name`. So no other index of the kind may have that name, and `extract` must
+ * depend only on the object and the config.
+ */
+export interface FieldIndex<O extends KubeObject = KubeObject> {
+  name: string;
+  extract(object: O): Iterable<string | undefined | null> & object;
+}
+
+/** An API server's version. */
+export interface ServerVersion {
+  major: string;
+  /** It may have a suffix, as in `34+`. */
+  minor: string;
+  /** Such as `v1.34.3`. */
+  gitVersion: string;
+}
+
+/** One version of a group, such as `apps/v1` and `v1`. */
+export interface GroupVersion {
+  groupVersion: string;
+  version: string;
+}
+
+export interface ApiGroup {
+  name: string;
+  versions: GroupVersion[];
+  preferredVersion: GroupVersion;
+}
+
+/** A resource, such as `pods`, or a subresource, such as `pods/status`. */
+export interface ApiResource {
+  name: string;
+  kind: string;
+  namespaced: boolean;
+  verbs: string[];
+  shortNames?: string[];
+  categories?: string[];
+}
+
 /** A value, or a promise of it. */
 export type Awaitable<T> = T | Promise<T>;
 
@@ -122,7 +166,8 @@ export interface Watch {
 /** One reconcile loop, whose keys name the objects of `primary`. */
 export interface Controller {
   name: string;
-  primary: Watch;
+  /** Without it, the keys are whatever `watches` map to, and need not name an object. */
+  primary?: Watch;
   reconcile(key: Key): Awaitable<Outcome>;
   watches?: Watch[];
   workers?: number;
@@ -271,6 +316,8 @@ export interface Manifest {
   start?(): Awaitable<void>;
   /** Lets the host use an instance for many calls, so that globals may or may not survive a call. */
   reuseInstances?: boolean;
+  /** Keeps `metadata.managedFields` in the objects that the plugin reads, and so in the host's cache. */
+  managedFields?: boolean;
 }
 
 /** What a plugin's main module exports. */

@@ -31,6 +31,22 @@ test("a controller without its function is refused when described", () => {
   assert.throws(() => manifestDocument({ controllers: [controller({ reconcile: undefined })] }), /`main` needs/);
 });
 
+test("anyKey and managedFields are named only if used", () => {
+  const plain = clone(manifestDocument({ controllers: [controller()], managedFields: false }));
+  assert.deepEqual([plain.managedFields, plain.controllers[0].anyKey], [undefined, undefined]);
+
+  const keyed = controller({ primary: undefined, watches: [{ kind: kinds.Pod, map: { type: "self" } }] });
+  const { controllers, managedFields, rules } = clone(manifestDocument({ controllers: [keyed], managedFields: true }));
+  assert.deepEqual([controllers[0].primary, controllers[0].anyKey], [undefined, true]);
+  assert.deepEqual([managedFields, rules[0].resources], [true, ["pods"]]);
+});
+
+test("a controller that nothing wakes is refused", () => {
+  const watches = [{ kind: kinds.Pod }, { kind: kinds.Pod, map: { type: "none" } }];
+  const controllers = [controller({ primary: undefined, watches })];
+  assert.throws(() => manifestDocument({ controllers }), /`main` would get no keys/);
+});
+
 test("calls find their handler by name and get the config", async () => {
   const watches = [{ kind: kinds.Pod, map: { type: "router", name: "pods", route: ({ old }) => [old.metadata] } }];
   const describe = ({ delay }) => ({

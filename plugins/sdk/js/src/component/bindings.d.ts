@@ -51,3 +51,8 @@ declare module "kubegraft:controller/charts@1.1.0" {
 declare module "kubegraft:controller/keys@1.1.0" {
   export function generateRsa(bits: number): Uint8Array;
 }
+
+declare module "kubegraft:controller/manager@1.1.0" {
+  export function discovery(path: string): Uint8Array | undefined;
+  export function indexed(index: string, uid: string, resourceVersion: string, values: string[]): void;
+}

@@ -4,6 +4,7 @@
 import * as witCharts from "kubegraft:controller/charts@1.1.0";
 import * as witKeys from "kubegraft:controller/keys@1.1.0";
 import * as witKube from "kubegraft:controller/kube@1.1.0";
+import * as witManager from "kubegraft:controller/manager@1.1.0";
 import * as witRuntime from "kubegraft:controller/runtime@1.1.0";
 import * as witState from "kubegraft:controller/state@1.1.0";
 
@@ -50,6 +51,8 @@ export function openHost(namespace) {
       decode(checked(() => witCharts.install(open(cluster), key, encode(chart)))),
     releaseUninstall: (cluster, key) => checked(() => witCharts.uninstall(open(cluster), key)),
     generateRsa: (bits) => adopted(checked(() => witKeys.generateRsa(bits))),
+    discovery: (path) => decode(checked(() => witManager.discovery(path))),
+    indexed: witManager.indexed,
     close: () => handles.forEach((handle) => handle[Symbol.dispose]()),
   };
 }

@@ -38,6 +38,10 @@ export class FakeHost {
   #fake = new Fake();
   /** @type {{verb: Request["verb"], kind: T.Kind, error: ApiError}[]} */
   #failures = [];
+  /** @type {Map<string, object | undefined>} */
+  #discovery = new Map();
+  /** @type {Map<string, string>} */
+  #indexed = new Map();
 
   /**
    * @param {T.Plugin} plugin The plugin's main module.
@@ -81,6 +85,15 @@ export class FakeHost {
    */
   failNext(verb, kind, status) {
     this.#failures.push({ verb, kind, error: ApiError.of(status) });
+  }
+
+  /**
+   * Gives `discovery` the document at a path. Asking for any other fails the test.
+   * @param {string} path Such as `/version` or `/apis/apps/v1`.
+   * @param {object | undefined} document Undefined means that it is not served.
+   */
+  setDiscovery(path, document) {
+    this.#discovery.set(path, document);
   }
 
   /**
@@ -283,6 +296,23 @@ export class FakeHost {
       releaseUninstall: (cluster, key) => release("uninstall", cluster, key),
       generateRsa: () => {
         throw new Error("the fake makes no keys; give it `overrides: { generateRsa }` to return yours");
+      },
+      discovery: (path) => {
+        if (!this.#discovery.has(path)) {
+          throw new Error(`the fake has no discovery document at ${path}; give it one with \`setDiscovery\``);
+        }
+        const document = this.#discovery.get(path);
+        return document ? clone(document) : undefined;
+      },
+      // The fake leaves nothing out of a list, so it points out what would make the real host leave out a match.
+      indexed: (index, uid, resourceVersion, values) => {
+        const [version, now] = [[index, uid, resourceVersion], [...new Set(values)].sort()].map(stringify);
+        const earlier = this.#indexed.get(version) ?? now;
+        if (earlier !== now) {
+          const advice = "each name needs one function of the object";
+          throw new Error(`the index ${index} gave an unchanged object ${earlier} and then ${now}; ${advice}`);
+        }
+        this.#indexed.set(version, now);
       },
     };
   }
