@@ -1,6 +1,7 @@
 //! The parts of the SDK that only a real API server can judge.
 
 mod go;
+mod imports;
 
 use std::time::SystemTime;
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"kubegraft.io/kubegraft"
@@ -12,9 +13,10 @@ import (
 )
 
 type config struct {
-	Namespace string `json:"namespace" required:"true"`
-	Greeting  string `json:"greeting" required:"true"`
-	Reuse     bool   `json:"reuse"`
+	Namespace     string `json:"namespace" required:"true"`
+	Greeting      string `json:"greeting" required:"true"`
+	Reuse         bool   `json:"reuse"`
+	ManagedFields bool   `json:"managedFields"`
 }
 
 type trial struct {
@@ -65,6 +67,10 @@ func describe(config config, ownNamespace string) (kubegraft.Manifest, error) {
 				{Resource: secrets, Namespace: namespace, Map: kubegraft.Route("secrets", route)},
 			},
 			Reconcile: reconciler{config.Greeting, ownNamespace}.reconcile,
+		}, {
+			Name:      "loose",
+			Watches:   []kubegraft.Watch{{Resource: secrets, Namespace: namespace, Map: kubegraft.Route("loose", routeLoosely)}},
+			Reconcile: logKey,
 		}},
 		Rules: []kubegraft.Rule{
 			trials.Allow("update", "patch").Subresource("status").InNamespace(namespace),
@@ -77,6 +83,7 @@ func describe(config config, ownNamespace string) (kubegraft.Manifest, error) {
 		Metrics:        []kubegraft.Metric{reports},
 		Start:          func(ctx context.Context) error { return state.Set(ctx, "started", config.Greeting) },
 		ReuseInstances: config.Reuse,
+		ManagedFields:  config.ManagedFields,
 	}, nil
 }
 
@@ -88,4 +95,16 @@ func route(_ context.Context, event kubegraft.WatchEvent[kubegraft.Metadata]) (k
 		}
 	}
 	return keys, nil
+}
+
+func routeLoosely(_ context.Context, event kubegraft.WatchEvent[kubegraft.Metadata]) ([]kubegraft.Key, error) {
+	if event.New == nil || event.New.Annotations["loose"] == "" {
+		return nil, nil
+	}
+	return []kubegraft.Key{{Name: event.New.Annotations["loose"]}}, nil
+}
+
+func logKey(_ context.Context, key kubegraft.Key) (kubegraft.Result, error) {
+	slog.Info("keyed", "name", key.Name)
+	return kubegraft.Result{}, nil
 }

@@ -71,6 +71,14 @@ func (r reconciler) act(ctx context.Context, trial *trial) (report, error) {
 		return walk(ctx, trial)
 	case "walk-live":
 		return walk(ctx, trial, kubegraft.Live())
+	case "match":
+		return matching(ctx, trial)
+	case "sweep":
+		return sweep(ctx, trial)
+	case "discover":
+		return discover(ctx)
+	case "managers":
+		return managers(ctx, trial)
 	case "errors":
 		return refusals(ctx, trial)
 	case "terminal":

@@ -66,6 +66,14 @@ impl Guest<'_> {
         woken("new-deleted").await;
     }
 
+    pub(super) async fn a_controller_without_a_primary_takes_any_key(&self) {
+        let name = "no object/has 100% of this name";
+        let annotated = json!({"metadata": {"annotations": {"loose": name}}});
+        self.cluster.create(Kind::SECRET.object(&self.key("loose"), annotated)).await;
+        let line = self.host.wait_log(json!({"message": "keyed"})).await;
+        assert_eq!(fields(&line)["name"], name, "{line}");
+    }
+
     pub(super) async fn each_call_has_a_fresh_instance(&self) {
         for _ in 0..3 {
             assert_eq!(self.calls_of_an_instance().await, 1);

@@ -2,6 +2,7 @@
 
 mod calls;
 mod objects;
+mod queries;
 mod stored;
 
 use std::{path::Path, time::Duration};
@@ -21,24 +22,31 @@ const TEXT: &str = "naïve 世界 🦀 \"quoted\" \\ <a&b> %s {0} \u{2028}end";
 pub async fn run(component: &Path) {
     let cluster = Cluster::home().await;
     install_crds(&cluster).await;
-    let guest = Guest::start(&cluster, component, false).await;
+    let guest = Guest::start(&cluster, component, json!({})).await;
     guest.values_survive().await;
     guest.reads_come_from_the_cache_unless_live().await;
     guest.every_write_reaches_the_server().await;
     guest.what_was_set_is_stored().await;
     guest.what_the_server_drops_is_sent_once().await;
+    guest.an_index_checks_only_what_may_match().await;
+    guest.deleting_all_deletes_each_by_its_uid().await;
+    guest.discovery_tells_what_is_served().await;
+    guest.managed_fields_come_only_if_asked_for(false).await;
     guest.refusals_are_native_errors().await;
     guest.failures_and_requeues_decide_the_next_call().await;
     guest.state_is_kept().await;
     guest.reports_reach_the_host().await;
     guest.a_router_gets_every_cause().await;
+    guest.a_controller_without_a_primary_takes_any_key().await;
     guest.each_call_has_a_fresh_instance().await;
     guest.a_crash_is_explained().await;
     drop(guest);
 
-    let reusing = Guest::start(&cluster, component, true).await;
+    let reusing = Guest::start(&cluster, component, json!({"reuse": true, "managedFields": true})).await;
     reusing.an_instance_is_used_again().await;
     reusing.every_write_reaches_the_server().await;
+    reusing.an_index_checks_only_what_may_match().await;
+    reusing.managed_fields_come_only_if_asked_for(true).await;
     reusing.refusals_are_native_errors().await;
     reusing.a_crash_is_explained().await;
     reusing.values_survive().await;
@@ -91,13 +99,11 @@ struct Guest<'a> {
 }
 
 impl<'a> Guest<'a> {
-    async fn start(cluster: &'a Cluster, component: &Path, reuse: bool) -> Self {
+    async fn start(cluster: &'a Cluster, component: &Path, mut config: Value) -> Self {
         let namespace = cluster.namespace(PLUGIN).await;
         cluster.create(labelled(Kind::SECRET, &format!("{namespace}/earlier"), "earlier")).await;
-        let mut config = json!({"namespace": namespace, "greeting": GREETING});
-        if reuse {
-            config["reuse"] = true.into();
-        }
+        config["namespace"] = namespace.as_str().into();
+        config["greeting"] = GREETING.into();
         Self { host: host(cluster, component, config).start().await, cluster, namespace }
     }
 

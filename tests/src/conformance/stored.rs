@@ -56,7 +56,7 @@ impl Guest<'_> {
         assert_eq!(self.result(&self.ask_as("drop", spec).await).await, json!({"keys": []}));
     }
 
-    async fn wait_until_maps_are_cached(&self) {
+    pub(super) async fn wait_until_maps_are_cached(&self) {
         let name = unique("last");
         self.cluster.create(Kind::CONFIG_MAP.object(&self.key(&name), json!({"data": {"value": "a"}}))).await;
         self.wait_until_cached(&name).await;

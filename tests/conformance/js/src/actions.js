@@ -4,6 +4,7 @@
 
 import * as kg from "kubegraft";
 
+import * as queries from "./queries.js";
 import * as store from "./store.js";
 
 export const Trial = { apiVersion: "conformance.kubegraft.io/v1", kind: "Trial", plural: "trials" };
@@ -40,6 +41,13 @@ const actions = {
   },
   walk: ({ key }) => walk(key, false),
   "walk-live": ({ key }) => walk(key, true),
+  match: ({ key, text }) => queries.matching(key, text),
+  sweep({ key: { namespace } }) {
+    configMaps.deleteAllOf({ namespace, labelSelector: "trial=sweep", pageSize: 2, gracePeriodSeconds: 7 });
+    return { swept: true };
+  },
+  discover: queries.discover,
+  managers: ({ key }) => queries.managers(key),
   errors,
   retry({ key }) {
     const attempts = attempt(key);

@@ -2,23 +2,28 @@
 
 /** @import { Manifest, WatchEvent } from "kubegraft" */
 
-import { events, kinds, PluginError, state } from "kubegraft";
+import { events, kinds, log, PluginError, state } from "kubegraft";
 
 import { reconcile, reports, Trial } from "./actions.js";
 import { Sample } from "./store.js";
 
 export const configSchema = {
   type: "object",
-  properties: { namespace: { type: "string" }, greeting: { type: "string" }, reuse: { type: "boolean" } },
+  properties: {
+    namespace: { type: "string" },
+    greeting: { type: "string" },
+    reuse: { type: "boolean" },
+    managedFields: { type: "boolean" },
+  },
   required: ["namespace", "greeting"],
   additionalProperties: false,
 };
 
 /**
- * @param {{namespace: string, greeting: string, reuse?: boolean}} config
+ * @param {{namespace: string, greeting: string, reuse?: boolean, managedFields?: boolean}} config
  * @returns {Manifest}
  */
-export function describe({ namespace, greeting, reuse = false }) {
+export function describe({ namespace, greeting, reuse = false, managedFields = false }) {
   if (!greeting) throw new PluginError("greeting is empty");
   return {
     controllers: [
@@ -30,6 +35,11 @@ export function describe({ namespace, greeting, reuse = false }) {
           { kind: kinds.Secret, namespace, map: { type: "router", name: "secrets", route } },
         ],
         reconcile: (key) => reconcile(key, greeting),
+      },
+      {
+        name: "loose",
+        watches: [{ kind: kinds.Secret, namespace, map: { type: "router", name: "loose", route: routeLoosely } }],
+        reconcile: ({ name }) => log.info("keyed", { name }),
       },
     ],
     rules: [
@@ -43,6 +53,7 @@ export function describe({ namespace, greeting, reuse = false }) {
     metrics: [reports],
     start: () => state.set("started", greeting),
     reuseInstances: reuse,
+    managedFields,
   };
 }
 
@@ -52,4 +63,10 @@ function* route(event) {
     const trial = secret?.metadata.labels?.trial;
     if (secret && trial) yield { namespace: secret.metadata.namespace, name: `${trial}-${event.cause}` };
   }
+}
+
+/** @param {WatchEvent} event */
+function routeLoosely(event) {
+  const name = event.new?.metadata.annotations?.loose;
+  return name ? [{ name }] : [];
 }

@@ -10,6 +10,7 @@ import kubegraft as kg
 from kubegraft import Api, Key, Object, Requeue, state
 from kubegraft.kinds import CONFIG_MAP, SECRET
 
+import queries
 import store
 
 TRIAL = kg.Kind("conformance.kubegraft.io/v1", "Trial", "trials")
@@ -53,6 +54,15 @@ def act(trial: Object, greeting: str) -> Object | Requeue:
             listed = config_maps.iter(key.namespace, live=action == "walk-live")
             twice = (obj for each in listed for obj in (each, config_maps.get(Key.of(each))))
             return {"bytes": sum(len(obj.get("data", {}).get("value", "")) for obj in twice)}
+        case "match":
+            return queries.matching(key, text)
+        case "sweep":
+            config_maps.delete_all_of(key.namespace, label_selector="trial=sweep", page_size=2, grace_period_seconds=7)
+            return {"swept": True}
+        case "discover":
+            return queries.discover()
+        case "managers":
+            return queries.managers(key)
         case "errors":
             return errors(key)
         case "retry":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
-from kubegraft import Controller, Key, Limits, Manifest, Rule, Watch, WatchEvent, filters, mappings, state
+from kubegraft import Controller, Key, Limits, Manifest, Rule, Watch, WatchEvent, filters, log, mappings, state
 from kubegraft.kinds import CONFIG_MAP, SECRET
 
 from actions import REPORTS, TRIAL, reconcile
@@ -17,6 +17,7 @@ class Config:
     namespace: str
     greeting: str
     reuse: bool = False
+    managed_fields: bool = False
 
     def __post_init__(self) -> None:
         if not self.greeting:
@@ -34,8 +35,10 @@ def describe(config: Config) -> Manifest:
             Watch(SECRET, namespace=namespace, map=mappings.router("secrets", route)),
         ],
     )
+    secrets = Watch(SECRET, namespace=namespace, map=mappings.router("loose", route_loosely))
+    loose = Controller("loose", None, lambda key: log.info("keyed", name=key.name), watches=[secrets])
     return Manifest(
-        controllers=[controller],
+        controllers=[controller, loose],
         rules=[
             Rule(TRIAL, ["update", "patch"], subresource="status", namespace=namespace),
             Rule(CONFIG_MAP, ["create", "update", "patch", "delete"], namespace=namespace),
@@ -47,6 +50,7 @@ def describe(config: Config) -> Manifest:
         metrics=[REPORTS],
         start=lambda: state.set("started", config.greeting),
         reuse_instances=config.reuse,
+        managed_fields=config.managed_fields,
     )
 
 
@@ -54,3 +58,8 @@ def route(event: WatchEvent) -> Iterator[Key]:
     for secret in event.objects:
         if trial := secret["metadata"].get("labels", {}).get("trial"):
             yield Key(secret["metadata"]["namespace"], f"{trial}-{event.cause}")
+
+
+def route_loosely(event: WatchEvent) -> Iterator[Key]:
+    if name := (event.new or {}).get("metadata", {}).get("annotations", {}).get("loose"):
+        yield Key(None, name)

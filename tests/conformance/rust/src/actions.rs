@@ -13,7 +13,7 @@ use kubegraft_sdk::{
     state,
 };
 
-use crate::{Config, REPORTS, Spec, Trial, store::Script};
+use crate::{Config, REPORTS, Spec, Trial, queries, store::Script};
 
 static CALLS: AtomicU32 = AtomicU32::new(0);
 
@@ -46,6 +46,10 @@ pub fn reconcile(key: &Key, config: &Config) -> Result<Action> {
         }
         "walk" => walk(&Api::home(), key)?,
         "walk-live" => walk(&Api::home().live(), key)?,
+        "match" => queries::matching(key, &text)?,
+        "sweep" => queries::sweep(key)?,
+        "discover" => queries::discover()?,
+        "managers" => queries::managers(key)?,
         "errors" => errors(key)?,
         "retry" => match attempt()? {
             n @ ..3 => bail!("attempt {n} failed"),

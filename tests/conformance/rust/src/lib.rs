@@ -1,6 +1,7 @@
 //! The guest that `../README.md` describes.
 
 mod actions;
+mod queries;
 mod store;
 
 use std::time::Duration;
@@ -20,6 +21,8 @@ struct Config {
     greeting: String,
     #[serde(default)]
     reuse: bool,
+    #[serde(default, rename = "managedFields")]
+    managed_fields: bool,
 }
 
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
@@ -58,6 +61,8 @@ fn describe(config: &Config) -> Result<Manifest<'_>> {
     let controller = Controller::new("trial", trials, |key| actions::reconcile(key, config))
         .watch(Watch::of::<ConfigMap>().namespace(namespace).untracked())
         .watch(Watch::of::<Secret>().namespace(namespace).route("secrets", route));
+    let loose = Controller::without_primary("loose", log_key)
+        .watch(Watch::of::<Secret>().namespace(namespace).route("loose", route_loosely));
     let rules = [
         Rule::of::<Trial>([Verb::Update, Verb::Patch]).subresource("status"),
         Rule::of::<ConfigMap>([Verb::Create, Verb::Update, Verb::Patch, Verb::Delete]),
@@ -67,10 +72,12 @@ fn describe(config: &Config) -> Result<Manifest<'_>> {
     ];
     Ok(Manifest::new()
         .controller(controller)
+        .controller(loose)
         .rules(rules.map(|rule| rule.namespace(namespace)))
         .metric(REPORTS)
         .cpu_time_limit(Duration::from_secs(100))
         .reuse_instances(config.reuse)
+        .managed_fields(config.managed_fields)
         .on_start(|| state::set("started", &config.greeting)))
 }
 
@@ -83,4 +90,13 @@ fn route(event: WatchEvent<Secret>) -> Result<Vec<Key>> {
     };
     let key = |secret: &Secret| Some(secret.key().sibling(format!("{}-{cause}", secret.label("trial")?)));
     Ok(event.objects().filter_map(key).collect())
+}
+
+fn route_loosely(event: WatchEvent<Secret>) -> Result<Vec<Key>> {
+    Ok(event.objects().filter_map(|secret| secret.annotation("loose")).map(Key::cluster_scoped).collect())
+}
+
+fn log_key(key: &Key) -> Result<Action> {
+    log::info("keyed", &[("name", &key.name)]);
+    Ok(Action::Done)
 }
