@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kubegraft_tests::{
-    Cluster, Host, Installation, Kind, Ran, Value, eventually, includes, json, kubegraft, manifests, output_for,
+    Cluster, Host, Installation, Kind, Ran, Site, Value, eventually, includes, json, kubegraft, manifests, output_for,
     project, run, succeed, temp_file, webhooks::Service, workspace,
 };
 
@@ -107,6 +107,7 @@ fn what_cannot_work_is_refused_with_its_source_line() {
     let refusal = |args: Value| inspect(&json!({"args": args})).unwrap_err();
     assert_has(&refusal(json!(["--misuse=read"])), &["before it starts the manager", &line_of("read early")]);
     assert_has(&refusal(json!(["--misuse=listen"])), &["listens on a port", &line_of("ListenAndServe")]);
+    assert_has(&refusal(json!(["--misuse=openapi"])), &["it asks for /openapi/v2", &line_of("OpenAPISchema")]);
     assert_has(&refusal(json!(["--greting=a"])), &["flag provided but not defined: -greting"]);
     let misplaced = run_in(Path::new("tests/conformance/go"), &["build", "--rbac=config"]);
     assert_has(&misplaced, &["are for a Go module that requires controller-runtime"]);
@@ -125,6 +126,8 @@ async fn it_behaves_as_an_operator_does_in_its_own_process() {
     let mut config = scene.config(&["--greeting=$(WORD)", "--probe=route.openshift.io/v1", "--early=settings"]);
     cluster.create(MAP.object(&scene.key("settings"), json!({"data": {"word": "first"}}))).await;
     config["env"] = json!({"WORD": "hi"});
+    let site = Site::serve(|_| Default::default()).await;
+    config["network"] = json!([site.url()]);
     let host = scene.start(&config, &[]).await;
     cluster.wait_for(MAP, &scene.key("tick-2"), |_| true).await;
 
@@ -133,11 +136,25 @@ async fn it_behaves_as_an_operator_does_in_its_own_process() {
     let facts =
         json!({"greeting": "hi", "flavor": "plain", "settings": "built in", "zone": "05:30", "probed": "false"});
     scene.found("a", facts).await;
-    scene.found("a", json!({"early": "first Forbidden"})).await;
+    scene.found("a", json!({"early": "first Forbidden", "may-watch": "true", "may-delete": "false"})).await;
     let first = scene.found("a", json!({"peers": "1", "ordinal": "1", "managed-by-sampler": "Update"})).await;
     cluster.wait_event(&scene.namespace, json!({"reason": "Adopted"})).await;
     let refusal = scene.sample("bad", json!({"do": "be refused"})).await.unwrap_err().to_string();
     assert_has(&refusal, &["data.do", "it asked for it"]);
+    let refusal = scene.sample("reviewed", json!({"user": "nobody"})).await.unwrap_err().to_string();
+    assert_has(&refusal, &["nobody may not read Secrets"]);
+
+    // Only the container's name can make this request a bad one.
+    let containers = json!({"spec": {"containers": [{"name": "a", "image": "a"}]}});
+    cluster.create(Kind::new("v1", "Pod").object(&scene.key("log"), containers)).await;
+    for (name, data, pattern) in [
+        ("log", json!({"do": "read a log"}), json!({"log": "BadRequest"})),
+        ("fetch", json!({"do": "fetch", "url": site.url()}), json!({"fetched": "200 OK"})),
+        ("requeue", json!({"do": "requeue once"}), json!({"requeued": "true"})),
+    ] {
+        scene.sample(name, data).await.unwrap();
+        scene.found(name, pattern).await;
+    }
 
     // The predicate keeps this one out, and the index still has it.
     cluster.create(MAP.object(&scene.key("plain"), json!({"data": {"group": "g"}}))).await;
@@ -231,9 +248,14 @@ async fn it_is_previewed_swapped_explained_and_replayed() {
     assert_eq!(replayed.code, 0, "{replayed:?}");
 
     // A revision whose Runnable cannot work never takes over.
-    scene.apply(&scene.config(&["--misuse=informer"]), &flags).await;
-    let problem = scene.site.wait_reason("sampler", "UpToDate", "StartFailed").await;
-    assert_has(problem["message"].as_str().unwrap(), &["it watches configmaps at cmd/main.go:"]);
+    for (misuse, refusal) in
+        [("informer", "it watches configmaps at cmd/main.go:"), ("late-webhook", "at /late only after")]
+    {
+        scene.apply(&scene.config(&[&format!("--misuse={misuse}")]), &flags).await;
+        let is_refused = |plugin: &Value| plugin["status"]["conditions"].to_string().contains(refusal);
+        cluster.wait_for(Kind::PLUGIN, &scene.site.key("sampler"), is_refused).await;
+        scene.site.wait_reason("sampler", "UpToDate", "StartFailed").await;
+    }
     cluster.delete(Kind::SECRET, &scene.key("a")).await;
     scene.found("a", json!({"greeting": "new"})).await;
 }

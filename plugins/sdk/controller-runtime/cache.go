@@ -90,8 +90,11 @@ func (c *hostCache) GetInformer(ctx context.Context, object client.Object, _ ...
 	controller, _ := ctx.Value(controllerKey{}).(*controller)
 	if !plugin.setup.isDone {
 		informer.watchFor(controller)
+	} else if _, err := c.options.Mapper.RESTMapping(informer.kind.GroupKind(), informer.kind.Version); err != nil {
+		// This is how some operators look for an optional CRD.
+		return nil, err
 	}
-	return informerView{informer, controller}, nil
+	return informerView{informer, controller, ctx.Value(everyReplicaKey{}) != nil}, nil
 }
 
 func (c *hostCache) GetInformerForKind(

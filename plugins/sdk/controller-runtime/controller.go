@@ -52,7 +52,7 @@ func (o *operator) addController(runnable manager.Runnable, site string) bool {
 	}
 	c := &controller{site: site, runnable: runnable}
 	shared.Lock()
-	c.queue = queue{name: o.unusedName(name), work: make(chan reconcile.Request)}
+	c.queue = queue{name: o.unusedName(name), work: make(chan reconcile.Request), requeues: map[reconcile.Request]time.Time{}}
 	o.controllers = append(o.controllers, c)
 	shared.Unlock()
 	c.limiter = fields.FieldByName("RateLimiter").Interface().(rateLimiter)

@@ -3,13 +3,17 @@ package controllerruntime
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"kubegraft.io/kubegraft/internal/host"
 )
 
 // defaultSyncPeriod is controller-runtime's.
@@ -26,7 +30,8 @@ type informer struct {
 // informerView is an informer as one controller's source has it. The controller is nil for any other user.
 type informerView struct {
 	*informer
-	controller *controller
+	controller       *controller
+	isOnEveryReplica bool
 }
 
 // registration is one event handler of one informer.
@@ -34,10 +39,21 @@ type registration struct {
 	informer *informer
 	handler  toolscache.ResourceEventHandler
 	// seen lets the handler be told of an object once, although the host may list it again.
-	seen      map[types.UID]seenObject
+	seen map[types.UID]seenObject
+	// recent holds the last few versions that were routed. When the host merges a burst of one object's events into a
+	// `listed` one, the version before that is among them.
+	recent    []version
 	isRemoved bool
 	// resyncs counts the periods that have passed.
 	resyncs int
+}
+
+// recentVersions is twice the number of objects whose events the host routes in turn.
+const recentVersions = 8
+
+type version struct {
+	uid      types.UID
+	document []byte
 }
 
 type seenObject struct {
@@ -71,11 +87,20 @@ func (v informerView) AddEventHandlerWithResyncPeriod(
 	if !plugin.setup.isDone {
 		return added, nil
 	}
-	watch.Optional = true
-	if err := watch.routeAll(); err != nil {
-		return nil, plugin.refuse("it cannot watch %s from %s: %v", v.kind.Kind, callSite(), err)
+	if v.isOnEveryReplica {
+		plugin.refuseIfWebhooksNeed("an event handler", callSite())
 	}
-	return added, nil
+	watch.Optional = true
+	// As an informer does, it waits for an API server that is down.
+	for {
+		var refusal *host.Error
+		if err := watch.routeAll(); err == nil {
+			return added, nil
+		} else if errors.As(err, &refusal) && refusal.Code >= 400 && refusal.Code < 500 {
+			return nil, plugin.refuse("it cannot watch %s from %s: %v", v.kind.Kind, callSite(), err)
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 func (r *registration) resyncEvery(period time.Duration, watch *watch) {
@@ -139,6 +164,12 @@ func (r *registration) handle(cause uint32, before, after []byte) error {
 	}
 	seen, isKnown := r.seen[object.GetUID()]
 	r.seen[object.GetUID()] = seenObject{object.GetResourceVersion(), r.resyncs}
+	if at := slices.IndexFunc(r.recent, func(it version) bool { return it.uid == object.GetUID() }); at >= 0 && cause == listed {
+		before = r.recent[at].document
+	}
+	if cause == changed {
+		r.recent = slices.Insert(r.recent[:min(len(r.recent), recentVersions-1)], 0, version{object.GetUID(), after})
+	}
 	switch {
 	case cause == deleted:
 		delete(r.seen, object.GetUID())
@@ -147,7 +178,7 @@ func (r *registration) handle(cause uint32, before, after []byte) error {
 		if seen.resyncs != r.resyncs {
 			r.handler.OnUpdate(object, object)
 		}
-	case isKnown && cause == changed:
+	case isKnown && before != nil:
 		old, err := r.informer.decode(before)
 		if err != nil {
 			return err

@@ -2,6 +2,9 @@ package controllerruntime
 
 import (
 	"context"
+	"maps"
+	"net/http"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -38,6 +41,9 @@ func NewManager(
 	}
 	options.LeaderElection, options.LeaderElectionConfig = false, nil
 	options.HealthProbeBindAddress, options.PprofBindAddress, options.Metrics.BindAddress = "0", "0", "0"
+	for _, path := range slices.Sorted(maps.Keys(options.Metrics.ExtraHandlers)) {
+		noteExtraHandler(path)
+	}
 	if options.Logger.GetSink() != nil {
 		options.Logger = Logger(options.Logger)
 	}
@@ -70,16 +76,34 @@ func (m *adaptedManager) Add(runnable manager.Runnable) error {
 	if plugin.addController(runnable, site) {
 		return nil
 	}
-	ready, where := plugin.elected, "on the leader"
-	if it, ok := runnable.(manager.LeaderElectionRunnable); ok && !it.NeedLeaderElection() {
+	ctx, ready, where := m.ctx, plugin.elected, "on the leader"
+	if !needsLeader(runnable) {
+		ctx = context.WithValue(ctx, everyReplicaKey{}, true)
 		ready, where = plugin.standby, "on the leader, and in each instance that answers webhooks"
 	}
 	if !plugin.setup.isDone {
 		plugin.note("the Runnable from %s runs %s", site, where)
 	}
 	plugin.runnables.needsTurn = !isClosed(plugin.elected)
-	plugin.startWhen(ready, m.ctx, runnable, site)
+	plugin.startWhen(ready, ctx, runnable, site)
 	return nil
+}
+
+// everyReplicaKey marks the context of a Runnable that needs no leader.
+type everyReplicaKey struct{}
+
+func needsLeader(runnable manager.Runnable) bool {
+	it, ok := runnable.(manager.LeaderElectionRunnable)
+	return !ok || it.NeedLeaderElection()
+}
+
+func (m *adaptedManager) AddMetricsServerExtraHandler(path string, _ http.Handler) error {
+	noteExtraHandler(path)
+	return nil
+}
+
+func noteExtraHandler(path string) {
+	plugin.note("its handler at %s is left out, with the rest of its metrics server", path)
 }
 
 func (m *adaptedManager) Elected() <-chan struct{} {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
@@ -56,7 +55,6 @@ func Register(main func(), projectJSON []byte) {
 	if err := json.Unmarshal(projectJSON, &plugin.project); err != nil {
 		panic(err)
 	}
-	interceptRequests(http.DefaultTransport.(*http.Transport))
 	serve(plugin)
 }
 

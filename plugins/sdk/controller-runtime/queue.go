@@ -9,6 +9,9 @@ import (
 	"kubegraft.io/kubegraft/internal/host"
 )
 
+// timerSlack is how near a time must be to count as now.
+const timerSlack = 10 * time.Millisecond
+
 // queue is what a controller's workers and event handlers see of the host's work queue.
 type queue struct {
 	name          string
@@ -18,6 +21,8 @@ type queue struct {
 	work          chan reconcile.Request
 	// running is the reconcile that the host waits for.
 	running *run
+	// requeues holds when each key has asked to run again.
+	requeues map[reconcile.Request]time.Time
 	// routed gathers the keys for the event that the host is routing to this controller.
 	routed *[]host.Key
 }
@@ -36,10 +41,25 @@ func (q *queue) reconcile(request reconcile.Request) (host.Outcome, *host.Failur
 	q.running = run
 	q.work <- request
 	<-run.done
+	q.keepRequeue(request, run.outcome.RequeueAfter)
 	if run.err != nil {
 		return host.Outcome{}, &host.Failure{Message: run.err.Error(), Terminal: !run.outcome.Requeue}
 	}
 	return run.outcome, nil
+}
+
+// keepRequeue keeps an earlier RequeueAfter that is still to come, as client-go's queue does. The host drops it when
+// the key runs for another reason.
+func (q *queue) keepRequeue(request reconcile.Request, after time.Duration) {
+	left := time.Until(q.requeues[request])
+	switch {
+	case left > timerSlack && (after <= 0 || left < after):
+		q.enqueue(request, left)
+	case after > 0:
+		q.requeues[request] = time.Now().Add(after)
+	default:
+		delete(q.requeues, request)
+	}
 }
 
 // observing notes a reconciler's error, which a worker only logs.

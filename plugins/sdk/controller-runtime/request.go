@@ -54,6 +54,14 @@ func (r apiRequest) send() ([]byte, error) {
 		return r.list()
 	case r.method == http.MethodGet:
 		r.Options.Live, r.Options.MetadataOnly = true, r.wantsMetadata()
+		if r.Options.Subresource == "log" {
+			r.Options.Log = map[string]string{}
+			for name := range r.query {
+				r.Options.Log[name] = r.query.Get(name)
+			}
+			// client-go adds this to any request.
+			delete(r.Options.Log, "timeout")
+		}
 		found, err := r.call.Get(r.Request)
 		if found == nil && err == nil {
 			return nil, r.missing()

@@ -51,6 +51,10 @@ func (o *operator) runTimers(ctx context.Context) *host.Failure {
 	o.during(ctx, func() {
 		runUntilBlocked(time.Second)
 		o.lead()
+		if o.exporter.isDue {
+			// It takes a dump of all stacks, so it is done only this often. The result is in `refused`.
+			_ = o.refusals()
+		}
 		o.exporter.exportIfDue(o.call)
 	})
 	if len(o.setup.refused) > 0 {
@@ -66,7 +70,8 @@ func (r *runnables) schedule(call *call, isIdle bool) {
 	if r.needsTurn || !isIdle {
 		due, ok = now, true
 	}
-	if ok && (r.due == 0 || due < r.due) {
+	// Beside a canary, the other revision may have been given the key that was due.
+	if ok && (r.due < now || due < r.due) {
 		r.due = due
 		call.Enqueue(runnablesController, runnablesKey, time.Duration(max(due-now, 0)))
 	}

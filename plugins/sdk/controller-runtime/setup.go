@@ -28,6 +28,8 @@ type setup struct {
 	blocked []string
 	refused []string
 	notes   []string
+	// paths are those of the webhooks' handlers.
+	paths []string
 }
 
 // answers are the host's to the manifest's `discovery` and `reads`.
@@ -84,6 +86,9 @@ func (o *operator) refusals() error {
 	if site, ok := siteOfGoroutineIn("net.(*fakeNetFD).accept"); ok {
 		o.refuse("it listens on a port at %s, where nothing can reach it; turn that off with its args", site)
 	}
+	if o.setup.isDone {
+		o.checkLateWebhooks()
+	}
 	if len(o.setup.refused) == 0 {
 		return nil
 	}
@@ -94,15 +99,24 @@ func (o *operator) setUp() error {
 	returned := make(chan struct{})
 	go func() {
 		o.main()
-		close(returned)
+		if close(returned); o.setup.isDone {
+			// Operators do this in order to be restarted.
+			hostLog.Error("func main has returned")
+			os.Exit(0)
+		}
 	}()
 	for began := time.Now(); ; time.Sleep(time.Millisecond) {
-		runUntilBlocked(time.Second)
+		// A goroutine of main's may be adding controllers and webhooks, however slowly.
+		isIdle := runUntilBlocked(setUpWithin - time.Since(began))
 		switch {
 		case o.setup.lacksDiscovery:
 			return errNeedsDiscovery
-		case isClosed(o.managerStarted):
+		case !isIdle && isClosed(o.managerStarted):
+			return fmt.Errorf("a goroutine is still busy %s after func main began", setUpWithin)
+		case isIdle && isClosed(o.managerStarted):
 			return o.finishSetUp()
+		case len(o.setup.refused) > 0:
+			return o.refusals()
 		case isClosed(returned):
 			return errors.New("func main has returned without starting a manager; check its args")
 		case len(o.setup.blocked) > 0:
@@ -119,7 +133,7 @@ func (o *operator) setUp() error {
 func (o *operator) finishSetUp() error {
 	for started := 0; started < len(o.controllers); started++ {
 		o.controllers[started].start()
-		runUntilBlocked(time.Second)
+		runUntilBlocked(setUpWithin)
 	}
 	if o.setup.lacksDiscovery {
 		return errNeedsDiscovery

@@ -3,7 +3,7 @@ package controllerruntime
 import (
 	"bytes"
 	"cmp"
-	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,8 +18,7 @@ import (
 	"kubegraft.io/kubegraft/wasihttp"
 )
 
-// The build gives the program a kubeconfig and a pod's variables with this server and this token. Neither has a CA,
-// and client-go then uses http.DefaultTransport.
+// The build gives the program a kubeconfig and a pod's variables with this server and this token.
 const (
 	apiServer = "kubernetes.default.svc"
 	token     = "kubegraft"
@@ -29,18 +28,9 @@ func isHome(config *rest.Config) bool {
 	return strings.TrimSuffix(config.Host, ":443") == "https://"+apiServer
 }
 
-// interceptRequests keeps the transport's type, which programs assert.
-func interceptRequests(shared *http.Transport) {
-	// HTTP/2 would register itself for https.
-	shared.TLSNextProto = map[string]func(string, *tls.Conn) http.RoundTripper{}
-	shared.RegisterProtocol("http", transport{})
-	shared.RegisterProtocol("https", transport{})
-}
-
-// transport turns the Kubernetes API's requests into the host's, and sends any other as HTTP.
-type transport struct{}
-
-func (transport) RoundTrip(request *http.Request) (*http.Response, error) {
+// RoundTrip takes the place of every http.Transport's. It turns the Kubernetes API's requests into the host's, and has
+// the host send any other.
+func RoundTrip(transport *http.Transport, request *http.Request) (*http.Response, error) {
 	if request.Body != nil {
 		defer request.Body.Close()
 	}
@@ -48,6 +38,9 @@ func (transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if request.URL.Hostname() != apiServer {
+		if setting := unmetSetting(transport, request); setting != "" {
+			return nil, plugin.refuse("it sends a request with %s at %s, and the host makes a plugin's connections", setting, callSite())
+		}
 		plugin.currentCall(request.Method + " " + request.URL.Host)
 		return wasihttp.Transport{}.RoundTrip(request)
 	}
@@ -69,6 +62,26 @@ func (transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	}, nil
 }
 
+// unmetSetting names what the transport would do for the connection's security, and the host would not.
+func unmetSetting(transport *http.Transport, request *http.Request) string {
+	if transport.Proxy != nil {
+		if proxy, _ := transport.Proxy(request); proxy != nil {
+			return "a proxy"
+		}
+	}
+	switch config := transport.TLSClientConfig; {
+	case config == nil || request.URL.Scheme != "https":
+		return ""
+	case len(config.Certificates) > 0 || config.GetClientCertificate != nil:
+		return "a client certificate"
+	case config.RootCAs != nil && !config.RootCAs.Equal(x509.NewCertPool()),
+		config.VerifyConnection != nil, config.VerifyPeerCertificate != nil:
+		return "its own check of the server's certificate"
+	default:
+		return ""
+	}
+}
+
 func statusOf(refusal *host.Error) metav1.Status {
 	status := metav1.Status{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
@@ -86,7 +99,12 @@ func notFound(format string, args ...any) error {
 	return &host.Error{Code: http.StatusNotFound, Reason: "NotFound", Message: fmt.Sprintf(format, args...)}
 }
 
+// forbidden answers a request that was refused.
 func forbidden(err error) error {
+	if !plugin.setup.isDone {
+		// func main could exit over the error, with a message that has lost the reason.
+		select {}
+	}
 	return &host.Error{Code: http.StatusForbidden, Reason: "Forbidden", Message: err.Error()}
 }
 
@@ -120,7 +138,15 @@ func serveAPI(request *http.Request) ([]byte, error) {
 		return nil, forbidden(plugin.refuse("it acts as another user at %s, and a plugin has only its own account", callSite()))
 	}
 	path, namesObjects := parsePath(request.URL.Path)
-	if !namesObjects {
+	switch root, _, _ := strings.Cut(strings.TrimPrefix(request.URL.Path, "/"), "/"); {
+	case root == "healthz" || root == "livez" || root == "readyz":
+		// The host waits out an API server that is down.
+		return []byte("ok"), nil
+	case root != "api" && root != "apis" && root != "version":
+		return nil, forbidden(plugin.refuse("it asks for %s at %s, and a plugin gets only objects and discovery", request.URL.Path, callSite()))
+	case path.plural == "selfsubjectaccessreviews":
+		return reviewOwnAccess(request)
+	case !namesObjects:
 		document, err := plugin.discover(strings.TrimSuffix(request.URL.Path, "/"))
 		if document == nil && err == nil {
 			err = notFound("the cluster does not serve %s", request.URL.Path)

@@ -56,8 +56,8 @@ func (o *operator) checkWebhooks() {
 			o.note("%s is left out, since it has no handler at %s with these args and variables", it.Name, it.Path)
 		}
 	}
-	paths := o.registeredPaths()
-	for _, path := range paths {
+	o.setup.paths = o.registeredPaths()
+	for _, path := range o.setup.paths {
 		switch {
 		case slices.ContainsFunc(configured, func(it servedAt) bool { return it.Path == path }):
 		case path == conversionPath && len(o.project.Conversions) == 0:
@@ -70,8 +70,29 @@ func (o *operator) checkWebhooks() {
 		}
 	}
 	for _, watch := range o.watches {
-		if watch.site != "" && len(paths) > 0 {
-			o.refuse("it adds an event handler at %s, and has webhooks, which run in instances that get no events", watch.site)
+		if watch.site != "" {
+			o.refuseIfWebhooksNeed("an event handler", watch.site)
+		}
+	}
+	for _, controller := range o.controllers {
+		if !needsLeader(controller.runnable) {
+			o.refuseIfWebhooksNeed("a controller that needs no leader", controller.site)
+		}
+	}
+}
+
+// refuseIfWebhooksNeed is for what runs on every native replica, where it may keep the webhooks' memory up to date.
+func (o *operator) refuseIfWebhooksNeed(what, site string) {
+	if len(o.setup.paths) > 0 {
+		o.refuse("it adds %s at %s, and has webhooks, which run in instances that get no events", what, site)
+	}
+}
+
+// checkLateWebhooks finds a handler that came too late for the manifest, so that its checks would be left out.
+func (o *operator) checkLateWebhooks() {
+	for _, path := range o.registeredPaths() {
+		if !slices.Contains(o.setup.paths, path) {
+			o.refuse("it registers its webhook at %s only after a request, a delay or its election; do that before Start", path)
 		}
 	}
 }

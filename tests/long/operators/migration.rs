@@ -1,8 +1,9 @@
 //! The way from a native operator to its plugin and back, as `docs/existing-operators.md` has it.
 
 use kubegraft_tests::{
-    Kind, Value, eventually, json, kubegraft, succeed,
+    Kind, Value, eventually, json, kubegraft,
     operators::{MEMCACHED, Native, Operator, PLUGIN, Served},
+    succeed,
     webhooks::{MUTATING, VALIDATING},
 };
 
@@ -36,10 +37,7 @@ async fn a_plugin_is_tried_beside_the_native_operator_takes_over_and_hands_back(
     let before = owners().await;
 
     // Outside a pod, the native program cannot tell in which namespace to take its Lease.
-    let manifest: Value =
-        succeed(kubegraft().args(["inspect", "-ojson"]).arg(&module))
-            .parse()
-            .unwrap();
+    let manifest: Value = succeed(kubegraft().args(["inspect", "-ojson"]).arg(&module)).parse().unwrap();
     let lease = format!("play/{}", manifest["manifest"]["waitsForLease"].as_str().unwrap());
     let renewed = jiff::Timestamp::now().strftime("%FT%T.000000Z").to_string();
     let spec = json!({"holderIdentity": "native", "renewTime": renewed, "leaseDurationSeconds": 3600});

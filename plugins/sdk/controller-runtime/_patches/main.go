@@ -2,6 +2,7 @@ package main
 
 import (
 	_ "embed"
+	kubegraftHTTP "net/http"
 
 	kubegraftAdapter "kubegraft.io/kubegraft/controllerruntime"
 	kubegraftCache "sigs.k8s.io/controller-runtime/pkg/cache"
@@ -14,6 +15,7 @@ import (
 var kubegraftProject []byte
 
 func init() {
+	kubegraftHTTP.Adapter = kubegraftAdapter.RoundTrip
 	kubegraftManager.Adapter = kubegraftAdapter.NewManager
 	kubegraftCache.Adapter = kubegraftAdapter.NewCache
 	kubegraftAPIUtil.Adapter = kubegraftAdapter.NewRESTMapper

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/events"
@@ -44,11 +47,14 @@ type copier struct {
 	// These show whether one reconcile's memory is the next one's.
 	process         string
 	ordinals        map[string]int
+	reconciles      map[string]int
+	requeued        time.Time
 	watchesAccounts bool
 }
 
 func (c *copier) setUp(ctx context.Context, mgr ctrl.Manager) (err error) {
 	c.cache, c.recorder, c.ordinals = mgr.GetCache(), mgr.GetEventRecorder("sampler"), map[string]int{}
+	c.reconciles = map[string]int{}
 	byGroup := func(object client.Object) []string { return []string{object.(*corev1.ConfigMap).Data["group"]} }
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.ConfigMap{}, "group", byGroup); err != nil {
 		return err
@@ -76,6 +82,13 @@ func (c *copier) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resu
 	if err := c.do(ctx, sample, found); err != nil {
 		return ctrl.Result{}, err
 	}
+	var result ctrl.Result
+	if c.reconciles[sample.Name]++; sample.Data["do"] == "requeue once" {
+		if c.reconciles[sample.Name] == 1 {
+			c.requeued, result.RequeueAfter = time.Now(), 3*time.Second
+		}
+		found["requeued"] = strconv.FormatBool(time.Since(c.requeued) > 2900*time.Millisecond)
+	}
 	if controllerutil.AddFinalizer(sample, finalizer) {
 		if err := c.Update(ctx, sample); err != nil {
 			return ctrl.Result{}, err
@@ -97,7 +110,7 @@ func (c *copier) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resu
 		secret.Labels, secret.Annotations = map[string]string{"of": sample.Name}, found
 		return ctrl.SetControllerReference(sample, secret, c.Scheme())
 	})
-	return ctrl.Result{}, err
+	return result, err
 }
 
 func (c *copier) do(ctx context.Context, sample *corev1.ConfigMap, found map[string]string) error {
@@ -115,6 +128,17 @@ func (c *copier) do(ctx context.Context, sample *corev1.ConfigMap, found map[str
 			c.ordinals[sample.Name] = len(c.ordinals) + 1
 		}
 		found["process"], found["ordinal"] = c.process, strconv.Itoa(c.ordinals[sample.Name])
+	case "fetch":
+		// An SDK's client has a transport of its own.
+		response, err := (&http.Client{Transport: &http.Transport{}}).Get(sample.Data["url"])
+		if err != nil {
+			return err
+		}
+		found["fetched"] = response.Status
+		return response.Body.Close()
+	case "read a log":
+		_, err := c.clientset.CoreV1().Pods(sample.Namespace).GetLogs(sample.Name, &corev1.PodLogOptions{Container: "absent"}).DoRaw(ctx)
+		found["log"] = string(apierrors.ReasonForError(err))
 	case "account":
 		if !c.watchesAccounts {
 			c.watchesAccounts = true

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -76,6 +77,13 @@ func main() {
 		check(client.IgnoreNotFound(err), "read its ConfigMap")
 		_, err = clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 		facts["early"] = found.Data["word"] + " " + string(apierrors.ReasonForError(err))
+		for _, verb := range []string{"watch", "delete"} {
+			review := &authorizationv1.SelfSubjectAccessReview{}
+			review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: verb, Resource: "configmaps"}
+			check(mgr.GetClient().Create(ctx, review), "review its access")
+			facts["may-"+verb] = strconv.FormatBool(review.Status.Allowed)
+		}
+		check(clientset.Discovery().RESTClient().Get().AbsPath("/livez/ping").Do(ctx).Error(), "ping")
 	}
 
 	copier := &copier{Client: mgr.GetClient(), clientset: clientset, facts: facts, process: rand.String(8)}
@@ -86,6 +94,14 @@ func main() {
 	switch *misuse {
 	case "read":
 		check(mgr.GetAPIReader().List(ctx, &corev1.SecretList{}), "read early")
+	case "openapi":
+		_, err := clientset.Discovery().OpenAPISchema()
+		check(err, "get the schema")
+	case "late-webhook":
+		check(mgr.Add(manager.RunnableFunc(func(context.Context) error {
+			mgr.GetWebhookServer().Register("/late", http.NotFoundHandler())
+			return nil
+		})), "add a webhook")
 	case "listen":
 		go func() { check(http.ListenAndServe("127.0.0.1:6060", nil), "serve") }()
 	case "informer":

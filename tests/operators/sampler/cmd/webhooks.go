@@ -2,19 +2,22 @@ package main
 
 import (
 	"context"
+	"errors"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
-type samples struct{}
+type samples struct{ client.Client }
 
 func setUpWebhooks(mgr ctrl.Manager) error {
-	return ctrl.NewWebhookManagedBy(mgr, &corev1.ConfigMap{}).WithDefaulter(samples{}).WithValidator(samples{}).Complete()
+	return ctrl.NewWebhookManagedBy(mgr, &corev1.ConfigMap{}).WithDefaulter(samples{}).WithValidator(samples{mgr.GetClient()}).Complete()
 }
 
 func (samples) Default(_ context.Context, sample *corev1.ConfigMap) error {
@@ -22,7 +25,15 @@ func (samples) Default(_ context.Context, sample *corev1.ConfigMap) error {
 	return nil
 }
 
-func (samples) ValidateCreate(_ context.Context, sample *corev1.ConfigMap) (admission.Warnings, error) {
+func (s samples) ValidateCreate(ctx context.Context, sample *corev1.ConfigMap) (admission.Warnings, error) {
+	if user := sample.Data["user"]; user != "" {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: user}}
+		review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: "get", Resource: "secrets"}
+		if err := s.Create(ctx, review); err != nil || review.Status.Allowed {
+			return nil, err
+		}
+		return nil, errors.New(user + " may not read Secrets")
+	}
 	if sample.Data["do"] != "be refused" {
 		return nil, nil
 	}

@@ -1,7 +1,10 @@
 //! The options of a call to the `kube` import.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::{Verb, document};
 use crate::model::{FieldSelector, LabelSelector};
@@ -33,6 +36,8 @@ pub struct Options {
     pub live: bool,
     /// get, create, update, patch: addresses a subresource, such as `status`.
     pub subresource: Option<String>,
+    /// get, of the subresource `log`: which part of a Pod's log, as in the API's query.
+    pub log: BTreeMap<LogOption, String>,
     /// create, update: the kind that has the subresource, when the body is of another, as a Scale,
     /// an Eviction or a TokenRequest is. The body's metadata names the object.
     pub parent: Option<Parent>,
@@ -68,6 +73,21 @@ pub struct IndexLookup {
     /// Names the index within the revision. It stands for one function of an object's content.
     pub name: String,
     pub value: String,
+}
+
+/// A field of PodLogOptions. A call cannot follow a log.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, IntoStaticStr, JsonSchema, Ord, PartialEq, PartialOrd)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum LogOption {
+    Container,
+    LimitBytes,
+    Previous,
+    SinceSeconds,
+    SinceTime,
+    Stream,
+    TailLines,
+    Timestamps,
 }
 
 /// A kind that has a subresource.
@@ -110,7 +130,7 @@ impl Options {
         let Some(json) = json else { return Ok(Self::default()) };
         anyhow::ensure!(json.len() <= MAX_BYTES, "they are over the limit of {MAX_BYTES} bytes");
         let options: Self = document::from_json(json)?;
-        let uses: [(&str, bool, &[Verb]); 17] = [
+        let uses: [(&str, bool, &[Verb]); 18] = [
             ("labelSelector", options.label_selector.is_some(), &[List]),
             ("fieldSelector", options.field_selector.is_some(), &[List]),
             ("ownerUid", options.owner_uid.is_some(), &[List]),
@@ -120,6 +140,7 @@ impl Options {
             ("metadataOnly", options.metadata_only, &[Get, List]),
             ("live", options.live, &[Get, List]),
             ("subresource", options.subresource.is_some(), &[Get, Create, Update, Patch]),
+            ("log", !options.log.is_empty(), &[Get]),
             ("parent", options.parent.is_some(), &[Create, Update]),
             ("fieldManager", options.field_manager.is_some(), &[Create, Update, Patch]),
             ("fieldValidation", options.field_validation.is_some(), &[Create, Update, Patch]),
@@ -132,6 +153,8 @@ impl Options {
         if let Some((name, ..)) = uses.iter().find(|(_, given, verbs)| *given && !verbs.contains(&verb)) {
             anyhow::bail!("`{name}` does not apply to {verb}; leave it out");
         }
+        let is_of_log = options.subresource.as_deref() == Some("log");
+        anyhow::ensure!(options.log.is_empty() || is_of_log, "`log` needs the subresource of that name");
         anyhow::ensure!(options.parent.is_none() || options.subresource.is_some(), "`parent` needs `subresource`");
         anyhow::ensure!(
             options.owner_uid.as_ref().is_none_or(|uid| uid.len() <= 128),

@@ -19,22 +19,26 @@ const VERSION: &str = "1.1.0";
 
 pub(super) async fn compile(build_env: &BuildEnv<'_>) -> Result<Vec<u8>> {
     GO.check(build_env.project).await?;
-    build(build_env, &["."]).await
+    let mut go = go();
+    go.arg("build");
+    build(build_env, go, ".").await
 }
 
 /// The `go` command, for the sandbox's platform.
 pub(crate) fn go() -> Command {
-    let mut go = Command::new("go");
+    for_sandbox(Command::new("go"))
+}
+
+pub(crate) fn for_sandbox(mut go: Command) -> Command {
     go.envs([("GOOS", "wasip1"), ("GOARCH", "wasm"), ("CGO_ENABLED", "0")]);
     go
 }
 
-/// `args` end with the package.
-pub(crate) async fn build(build_env: &BuildEnv<'_>, args: &[&str]) -> Result<Vec<u8>> {
+/// `go` is a `go build`, with any flags of the caller's.
+pub(crate) async fn build(build_env: &BuildEnv<'_>, mut go: Command, package: &str) -> Result<Vec<u8>> {
     let output = build_env.scratch("module.wasm");
-    let mut go = go();
     // Without paths and commits in it, the same source gives the same digest.
-    go.args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-o"]).arg(&output).args(args);
+    go.args(["-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-o"]).arg(&output).arg(package);
     build_env.run("go build", go).await?;
 
     let mut module = read(&output)?;

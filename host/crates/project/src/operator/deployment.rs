@@ -124,6 +124,15 @@ impl<'a> Deployment<'a> {
             let path = text(&mount["mountPath"]).trim_end_matches('/');
             let volume = items(&self.pod["volumes"]).find(|volume| volume["name"] == mount["name"]);
             let source = volume.map_or(&Value::Null, |volume| &volume["configMap"]);
+            let secret = volume.map_or("", |volume| text(&volume["secret"]["secretName"]));
+            if [path, secret].iter().any(|name| name.contains("serving-cert") || name.contains("webhook"))
+                && !secret.is_empty()
+            {
+                // Some operators wait until these exist.
+                files.extend(["ca.crt", "tls.crt", "tls.key"].map(|name| (format!("{path}/{name}"), String::new())));
+                notes.push(format!("the certificate's files in {path} are empty"));
+                continue;
+            }
             let Some(mut data) = self.config_map(source) else {
                 notes.push(format!("it lacks the volume at {path}, apart from what the config's `files` put there"));
                 continue;

@@ -15,6 +15,7 @@ use super::{Layout, items, text};
 use crate::build::BuildEnv;
 
 const KUBEBUILDER: &str = "config/default";
+const KUBEBUILDER_CRDS: &str = "config/crd";
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// A plugin takes these in, or the host has its own in their place.
 const ACCOUNTED_FOR: [&str; 18] = [
@@ -47,15 +48,16 @@ pub(super) struct Documents {
 
 impl Documents {
     pub async fn load(build_env: &BuildEnv<'_>, layout: &Layout, name: &str) -> Result<Self> {
+        let namespace = layout.chart_namespace.as_deref().unwrap_or("default");
         let load_all = async |flag: &str, paths: &[PathBuf]| {
             let mut all = Vec::new();
             for path in paths {
-                let loaded = load(build_env, &build_env.project.join(path), name).await;
+                let loaded = load(build_env, &build_env.project.join(path), name, namespace).await;
                 all.extend(loaded.with_context(|| format!("cannot use {flag}{}", path.display()))?);
             }
             anyhow::Ok(all)
         };
-        let has_usual = KUSTOMIZATIONS.iter().any(|file| build_env.project.join(KUBEBUILDER).join(file).is_file());
+        let has_usual = has_kustomization(&build_env.project.join(KUBEBUILDER));
         ensure!(
             has_usual || !layout.rbac.is_empty(),
             "it has no kustomization in {KUBEBUILDER}; pass --rbac with the file, folder or Helm chart that has its roles"
@@ -73,7 +75,12 @@ impl Documents {
                 [&given, &usual, &rbac].map(|objects| Vec::from_iter(objects.iter().filter(is_wanted).cloned()));
             Ok(found.into_iter().find(|objects| !objects.is_empty()).unwrap_or_default())
         };
-        let crds = of_kind("--crds ", &layout.crds, "CustomResourceDefinition").await?;
+        let mut crds = of_kind("--crds ", &layout.crds, "CustomResourceDefinition").await?;
+        // Some projects install their CRDs as a step of its own.
+        if crds.is_empty() && has_kustomization(&build_env.project.join(KUBEBUILDER_CRDS)) {
+            crds = load_all("", &[KUBEBUILDER_CRDS.into()]).await?;
+            crds.retain(|object| object["kind"] == "CustomResourceDefinition");
+        }
         let webhooks = of_kind("--webhooks ", &layout.webhooks, "WebhookConfiguration").await?;
         Ok(Self { rbac, crds, webhooks })
     }
@@ -84,19 +91,29 @@ impl Documents {
     }
 }
 
-async fn load(build_env: &BuildEnv<'_>, path: &Path, name: &str) -> Result<Vec<Value>> {
+fn has_kustomization(folder: &Path) -> bool {
+    KUSTOMIZATIONS.iter().any(|file| folder.join(file).is_file())
+}
+
+async fn load(build_env: &BuildEnv<'_>, path: &Path, name: &str, namespace: &str) -> Result<Vec<Value>> {
     let run = async |tool: Tool, args: &[&str]| {
         let mut command = Command::new(tool.locate().await?);
         command.args(args).arg(path);
         parse(&build_env.output(&format!("{} {}", tool.name(), args[0]), command).await?)
     };
-    if KUSTOMIZATIONS.iter().any(|file| path.join(file).is_file()) {
+    if has_kustomization(path) {
         return run(Tool::Kubectl, &["kustomize", "--load-restrictor=LoadRestrictionsNone"]).await;
     }
     if path.join("Chart.yaml").is_file() {
         return run(
             Tool::Helm,
-            &["template", "--include-crds", "--skip-tests", "--namespace=default", &format!("{name:.53}")],
+            &[
+                "template",
+                "--include-crds",
+                "--skip-tests",
+                &format!("--namespace={namespace}"),
+                &format!("{name:.53}"),
+            ],
         )
         .await;
     }

@@ -44,6 +44,15 @@ pub struct Layout {
     /// Its webhook configurations [default: likewise]
     #[arg(long, value_name = "PATH", help_heading = HEADING)]
     webhooks: Vec<PathBuf>,
+    /// The namespace for which a Helm chart is rendered [default: default]
+    #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    chart_namespace: Option<String>,
+    /// Flags for Go's linker, such as '-X main.version=1.2.0'
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, help_heading = HEADING)]
+    ldflags: Option<String>,
+    /// Go's build tags, separated by commas
+    #[arg(long, value_name = "TAGS", value_delimiter = ',', help_heading = HEADING)]
+    tags: Vec<String>,
 }
 
 /// A plugin that uses the SDK may still require controller-runtime, for another project's types.
@@ -55,21 +64,22 @@ pub(super) fn is_operator(dir: &Path) -> bool {
 
 pub(super) async fn compile(build_env: &BuildEnv<'_>, layout: &Layout) -> Result<Vec<u8>> {
     GO_FOR_OPERATORS.check(build_env.project).await?;
-    let packages = Packages::list(build_env, layout.main.as_deref()).await?;
+    let packages = Packages::list(build_env, layout).await?;
     let name = name_of(build_env.project, &packages.module.path);
     let documents = Documents::load(build_env, layout, &name).await?;
-    let project = describe(build_env.project, &name, &packages, &documents)?;
-    let overlay = overlay::write(build_env, &packages, &project).await?;
+    let project = describe(build_env.project, &name, layout, &packages, &documents)?;
+    let mut go = overlay::go_with_overlay(build_env, &packages, &project).await?;
 
     let client_go = packages.minor_version_of("k8s.io/client-go").unwrap_or(u32::MAX);
     let tags = [33, 36].iter().filter(|minor| client_go < **minor).map(|minor| format!("before_client_go_{minor}"));
-    let flags = [format!("-overlay={}", overlay.display()), format!("-tags={}", Vec::from_iter(tags).join(","))];
+    go.arg(format!("-tags={}", Vec::from_iter(tags.chain(layout.tags.clone())).join(",")));
     // Go prints its own backtraces, so the function names would only be loaded and compiled in vain.
-    go::build(build_env, &[&flags[0], &flags[1], "-ldflags=-checklinkname=0 -s -w", &packages.main]).await
+    go.arg(format!("-ldflags=-checklinkname=0 -s -w {}", layout.ldflags.as_deref().unwrap_or_default()));
+    go::build(build_env, go, &packages.main).await
 }
 
 /// Returns what the adapter's `project` holds.
-fn describe(dir: &Path, name: &str, packages: &Packages, documents: &Documents) -> Result<Value> {
+fn describe(dir: &Path, name: &str, layout: &Layout, packages: &Packages, documents: &Documents) -> Result<Value> {
     let version = packages.version_of(CONTROLLER_RUNTIME).unwrap_or("of its own");
     let mut notes = vec![
         format!("it was built from {} with controller-runtime {version}", packages.main),
@@ -78,6 +88,18 @@ fn describe(dir: &Path, name: &str, packages: &Packages, documents: &Documents) 
             .to_owned(),
         "leader election, probes and the webhooks' certificate are the host's".to_owned(),
     ];
+    let has = |file: &&str, text: &str| fs::read_to_string(dir.join(file)).is_ok_and(|it| it.contains(text));
+    for (flag, text, is_given) in
+        [("ldflags", "-X ", layout.ldflags.is_some()), ("tags", "-tags", !layout.tags.is_empty())]
+    {
+        let file = ["Dockerfile", "Makefile"].iter().find(|file| !is_given && has(file, text));
+        notes.extend(
+            file.map(|file| format!("its {file} passes {} to Go, and it was built with no --{flag}", text.trim())),
+        );
+    }
+    if documents.crds.is_empty() {
+        notes.push("the build found no CRD; if it has any, build it with --crds".to_owned());
+    }
     let deployment = Deployment::find(&documents.rbac)?;
     let command = deployment::default_command(dir, &packages.main);
     let (process, secret_variables) = deployment.process(name, &command, &mut notes);

@@ -12,7 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{SDK, packages::Packages};
-use crate::{build::BuildEnv, scaffold::TEMPLATES};
+use crate::{
+    build::{BuildEnv, go::for_sandbox},
+    scaffold::TEMPLATES,
+};
 
 pub(super) const CERT_CONTROLLER: &str = "github.com/open-policy-agent/cert-controller/pkg/rotator";
 /// These two folders exist only in the overlay.
@@ -25,12 +28,14 @@ enum Room {
     Rename(&'static str),
     /// The file takes the place of this one.
     File(&'static str),
+    /// The file is added if nothing defines this function for the sandbox.
+    Missing(&'static str),
     /// The file is the whole package.
     All,
 }
 
 /// Each is a package, the file that is added to it, and how.
-const PATCHES: [(&str, &str, Room); 9] = [
+const PATCHES: [(&str, &str, Room); 10] = [
     ("sigs.k8s.io/controller-runtime/pkg/manager", "manager.go", Room::Rename("New")),
     ("sigs.k8s.io/controller-runtime/pkg/cache", "cache.go", Room::Rename("newCache")),
     ("sigs.k8s.io/controller-runtime/pkg/client/apiutil", "apiutil.go", Room::Rename("NewDynamicRESTMapper")),
@@ -39,6 +44,7 @@ const PATCHES: [(&str, &str, Room); 9] = [
     ("sigs.k8s.io/controller-runtime/pkg/metrics/filters", "filters.go", Room::All),
     (CERT_CONTROLLER, "rotator.go", Room::Rename("AddRotator")),
     ("github.com/sirupsen/logrus", "logrus.go", Room::File("terminal_check_notappengine.go")),
+    ("github.com/hashicorp/go-sockaddr", "sockaddr.go", Room::Missing("NewRouteInfo")),
     ("github.com/moby/term", "term.go", Room::All),
 ];
 
@@ -46,6 +52,7 @@ const PATCHES: [(&str, &str, Room); 9] = [
 #[serde(rename_all = "UPPERCASE")]
 struct GoEnv {
     gomodcache: PathBuf,
+    goroot: PathBuf,
     gowork: String,
 }
 
@@ -71,13 +78,24 @@ fn embedded(path: &str) -> &'static str {
     TEMPLATES.iter().find(|(name, _)| *name == path).expect("each patch is embedded").1
 }
 
-pub(super) async fn write(build_env: &BuildEnv<'_>, packages: &Packages, project: &Value) -> Result<PathBuf> {
+/// Returns a `go build` that sees the overlay.
+pub(super) async fn go_with_overlay(build_env: &BuildEnv<'_>, packages: &Packages, project: &Value) -> Result<Command> {
+    let mut go = Command::new("go");
+    go.args(["env", "-json", "GOMODCACHE", "GOROOT", "GOWORK"]);
+    let env: GoEnv = serde_json::from_slice(&build_env.output("go env", go).await?)?;
     let mut overlay = Overlay { build_env, replace: BTreeMap::new() };
     add_adapter(&mut overlay, packages, project)?;
-    patch_libraries(&mut overlay, packages).await?;
+    patch_libraries(&mut overlay, packages, &env).await?;
+    // A toolchain that Go has fetched is in the module cache, so it takes an overlay only under another name.
+    let goroot = build_env.scratch("goroot");
+    std::os::unix::fs::symlink(&env.goroot, &goroot)?;
+    overlay.add(goroot.join("src/net/http/roundtrip.go"), embedded("http.go"))?;
+
     let path = build_env.scratch("overlay.json");
     fs::write(&path, json!({"Replace": overlay.replace}).to_string())?;
-    Ok(path)
+    let mut go = for_sandbox(Command::new(env.goroot.join("bin/go")));
+    go.env("GOROOT", goroot).env("GOTOOLCHAIN", "local").arg("build").arg("-overlay").arg(path);
+    Ok(go)
 }
 
 /// As packages of the project's own module, they need no change to its requirements, its workspace or its vendor folder.
@@ -101,10 +119,7 @@ fn add_adapter(overlay: &mut Overlay, packages: &Packages, project: &Value) -> R
     overlay.add(main.join("zz_kubegraft.json"), project.to_string()).map(drop)
 }
 
-async fn patch_libraries(overlay: &mut Overlay<'_>, packages: &Packages) -> Result<()> {
-    let mut go = Command::new("go");
-    go.args(["env", "-json", "GOMODCACHE", "GOWORK"]);
-    let env: GoEnv = serde_json::from_slice(&overlay.build_env.output("go env", go).await?)?;
+async fn patch_libraries(overlay: &mut Overlay<'_>, packages: &Packages, env: &GoEnv) -> Result<()> {
     let (tool, requirements) = match env.gowork.as_str() {
         "" | "off" => ("mod", packages.module.dir.join("go.mod")),
         workspace => ("work", workspace.into()),
@@ -138,7 +153,8 @@ async fn patch_libraries(overlay: &mut Overlay<'_>, packages: &Packages) -> Resu
             Room::File(file) if package.go_files.iter().any(|it| it == file) => {
                 overlay.replace.insert(dir.join(file), PathBuf::new());
             }
-            Room::File(_) => continue,
+            Room::Missing(function) if rename(&package.dir, &package.go_files, function).is_none() => {}
+            Room::File(_) | Room::Missing(_) => continue,
             Room::Rename(function) => {
                 let (file, source) = rename(&package.dir, &package.go_files, function).with_context(|| {
                     let (path, version) = (&package.import_path, &package.module.version);

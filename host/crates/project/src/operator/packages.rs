@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::CONTROLLER_RUNTIME;
+use super::{CONTROLLER_RUNTIME, Layout};
 use crate::build::{BuildEnv, go::go};
 
 const OLDEST_MINOR_VERSION: u32 = 20;
@@ -43,14 +43,15 @@ pub(super) struct Packages {
 }
 
 impl Packages {
-    pub async fn list(build_env: &BuildEnv<'_>, main: Option<&str>) -> Result<Self> {
+    pub async fn list(build_env: &BuildEnv<'_>, layout: &Layout) -> Result<Self> {
+        let tags = format!("-tags={}", layout.tags.join(","));
         // People leave the `./` out, and point at main.go.
-        let given = main.map(|main| match main.strip_suffix("main.go").unwrap_or(main) {
+        let given = layout.main.as_deref().map(|main| match main.strip_suffix("main.go").unwrap_or(main) {
             folder if build_env.project.join(folder).is_dir() && !folder.starts_with('/') => format!("./{folder}"),
             other => other.to_owned(),
         });
         let patterns = given.as_deref().map_or(vec![".", "./cmd/..."], |main| vec![main]);
-        let mut mains = list(build_env, &["-json=ImportPath,Name,Module,Deps"], &patterns).await?;
+        let mut mains = list(build_env, &[&tags, "-json=ImportPath,Name,Module,Deps"], &patterns).await?;
         let manager = format!("{CONTROLLER_RUNTIME}/pkg/manager");
         mains.retain(|package| package.name == "main" && package.deps.contains(&manager));
         let usual = USUAL_MAINS
@@ -68,7 +69,7 @@ impl Packages {
                 bail!("it has several main packages: {names}; choose one with --main")
             }
         };
-        let fields = ["-deps", "-json=ImportPath,Dir,Module,GoFiles,EmbedFiles"];
+        let fields = [&tags, "-deps", "-json=ImportPath,Dir,Module,GoFiles,EmbedFiles"];
         let all = list(build_env, &fields, &[&main.import_path]).await?;
         let packages = Self { main: main.import_path.clone(), module: main.module.clone(), all };
         ensure!(

@@ -311,6 +311,13 @@ impl Module {
         self.instances.single.as_ref().map(|single| single.restarted.clone())
     }
 
+    /// Has the next call begin in a new single instance, if it has one.
+    pub async fn restart(&self) {
+        if let Some(single) = &self.instances.single {
+            single.place.lock().await.discard();
+        }
+    }
+
     /// Returns the same code with the arguments, variables and files of this config, if it takes any.
     pub fn configured(&self, config: &serde_json::Value, discovered: Discovered) -> Result<Self> {
         let Some(built) = &self.info().process else { return Ok(self.clone()) };

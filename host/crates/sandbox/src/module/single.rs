@@ -44,6 +44,10 @@ impl Place {
         Ok(None)
     }
 
+    pub fn discard(&mut self) {
+        self.idle = None;
+    }
+
     pub fn keep(&mut self, claim: &Claim, store: Store<StoreData>, instance: Instance) {
         self.idle = Some(claim.keep_idle(store.data().memory.charge(), (store, instance)));
     }

@@ -40,23 +40,24 @@ const (
 
 // Options follows wit/schemas/options.json.
 type Options struct {
-	Continue           string        `json:"continue,omitzero"`
-	DryRun             bool          `json:"dryRun,omitzero"`
-	FieldManager       string        `json:"fieldManager,omitzero"`
-	FieldSelector      string        `json:"fieldSelector,omitzero"`
-	FieldValidation    string        `json:"fieldValidation,omitzero"`
-	Force              bool          `json:"force,omitzero"`
-	GracePeriodSeconds *int64        `json:"gracePeriodSeconds,omitzero"`
-	Index              IndexLookup   `json:"index,omitzero"`
-	LabelSelector      string        `json:"labelSelector,omitzero"`
-	Limit              int           `json:"limit,omitzero"`
-	Live               bool          `json:"live,omitzero"`
-	MetadataOnly       bool          `json:"metadataOnly,omitzero"`
-	OwnerUID           string        `json:"ownerUid,omitzero"`
-	Parent             Kind          `json:"parent,omitzero"`
-	Preconditions      Preconditions `json:"preconditions,omitzero"`
-	PropagationPolicy  string        `json:"propagationPolicy,omitzero"`
-	Subresource        string        `json:"subresource,omitzero"`
+	Continue           string            `json:"continue,omitzero"`
+	DryRun             bool              `json:"dryRun,omitzero"`
+	FieldManager       string            `json:"fieldManager,omitzero"`
+	FieldSelector      string            `json:"fieldSelector,omitzero"`
+	FieldValidation    string            `json:"fieldValidation,omitzero"`
+	Force              bool              `json:"force,omitzero"`
+	GracePeriodSeconds *int64            `json:"gracePeriodSeconds,omitzero"`
+	Index              IndexLookup       `json:"index,omitzero"`
+	LabelSelector      string            `json:"labelSelector,omitzero"`
+	Limit              int               `json:"limit,omitzero"`
+	Live               bool              `json:"live,omitzero"`
+	Log                map[string]string `json:"log,omitzero"`
+	MetadataOnly       bool              `json:"metadataOnly,omitzero"`
+	OwnerUID           string            `json:"ownerUid,omitzero"`
+	Parent             Kind              `json:"parent,omitzero"`
+	Preconditions      Preconditions     `json:"preconditions,omitzero"`
+	PropagationPolicy  string            `json:"propagationPolicy,omitzero"`
+	Subresource        string            `json:"subresource,omitzero"`
 }
 
 // Preconditions guard a delete.

@@ -28,6 +28,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create, update, deletecollection]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

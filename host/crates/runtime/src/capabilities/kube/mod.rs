@@ -7,6 +7,7 @@ mod pages;
 mod read;
 mod relay;
 mod request;
+mod review;
 mod stored;
 mod warnings;
 mod write;

@@ -42,6 +42,7 @@ impl CallContext {
         }
 
         let request = Request::to(resource, key.namespace.as_deref(), Some(name), options.subresource.as_deref())?;
+        let request = options.log.iter().fold(request, |request, (name, value)| request.param(name.into(), value));
         match cluster.client.get_for_call(resource, &request.metadata_only(options.metadata_only)).await {
             Ok(reply) if operation.is_about_the_object() => {
                 let object = operation.parse(&reply)?;

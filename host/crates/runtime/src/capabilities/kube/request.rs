@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use strum::VariantNames;
 
-use super::{KubeState, write::Write};
+use super::{KubeState, review::is_review, write::Write};
 use crate::{
     call::{CallContext, Stop},
     capabilities::{Capability, Effect, FakeBackend, HostRequest, Properties},
@@ -45,6 +45,7 @@ impl KubeRequest {
             | Self::Discover { .. }
             | Self::Get { .. }
             | Self::List { .. } => None,
+            Self::Create { object, .. } if is_review(object) => None,
             Self::Create { cluster, .. }
             | Self::Update { cluster, .. }
             | Self::Patch { cluster, .. }
@@ -109,6 +110,9 @@ impl KubeRequest {
                 let items = page.items.into_iter().map(Blob::from).collect();
                 Prepared::Read(HostResponse::Page { items, next: page.next })
             }
+            Self::Create { cluster, object, options } if is_review(object) => {
+                Prepared::Read(call.review(&call.cluster(cluster)?, object.0.clone(), options.as_deref()).await?)
+            }
             Self::Create { cluster, object, options } => Prepared::Write(
                 call.prepare_create(&call.cluster(cluster)?, object.0.clone(), options.as_deref()).await?,
             ),
@@ -162,6 +166,7 @@ impl Capability for KubeRequest {
                 Err(Error::forbidden("the manifest does not request this; set capabilities.connect"))
             }
             Self::Connect { .. } | Self::Discover { .. } | Self::Get { .. } | Self::List { .. } => Ok(()),
+            Self::Create { object, .. } if is_review(object) => Ok(()),
             Self::Create { .. } | Self::Update { .. } | Self::Patch { .. } | Self::Delete { .. } => {
                 call.check_may_write()
             }

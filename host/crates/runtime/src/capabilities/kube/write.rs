@@ -26,7 +26,7 @@ pub(super) const MAX_BODY: ByteSize = ByteSize(3 << 20);
 const DRY_RUN_ATTEMPTS: usize = 3;
 
 /// The error quotes nothing, as the body may be a Secret.
-fn head_of(body: &[u8]) -> Result<Head, Error> {
+pub(super) fn head_of(body: &[u8]) -> Result<Head, Error> {
     check_size(body)?;
     let head: Head = serde_json::from_slice(body).map_err(|error| {
         Error::bad_request(format_args!("the object is malformed at line {}, column {}", error.line(), error.column()))

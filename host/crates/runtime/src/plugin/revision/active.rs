@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use kubegraft_api::interface::{Controller, Mapping};
 use kubegraft_informer::{
     cache::{Cache, Subscription},
-    route::{ControllerQueue, Primary, Route, RouterQueue, Terminating},
+    queue::{BacklogHold, Queue},
+    route::{ControllerQueue, Primary, Route, RouterKey, RouterQueue, Terminating},
 };
 use kubegraft_sandbox::Module;
 use tokio::{sync::Notify, task::JoinSet};
@@ -143,7 +144,7 @@ impl ActiveRevision {
     pub fn run(self: &Arc<Self>) -> RevisionTasks {
         let mut running = self.listen();
         for routes in &self.routes {
-            let hold = routes[0].queue.workqueue.requeue_all();
+            let hold = (routes[0].queue.workqueue.requeue_all(), self.begin_routing_all());
             let resyncs: Vec<_> = routes.iter().map(Route::resync).collect();
             running.tasks.spawn(async move {
                 for resync in resyncs {
@@ -155,6 +156,17 @@ impl ActiveRevision {
         running
     }
 
+    /// Makes a backlog of the events that are queued for a single instance until the hold is dropped.
+    fn begin_routing_all(&self) -> Option<BacklogHold<RouterKey>> {
+        self.backlog_before_reconciles().map(Queue::requeue_all)
+    }
+
+    /// A single instance may build its state in `route`, so it is shown all objects before it reconciles any.
+    pub fn backlog_before_reconciles(&self) -> Option<&Arc<Queue<RouterKey>>> {
+        let routes = self.routes.first().filter(|_| self.context.manifest.single_instance)?;
+        Some(&routes[0].router_queue.workqueue)
+    }
+
     /// Starts routing events, and leaves the pass over all keys to the caller.
     pub fn listen(self: &Arc<Self>) -> RevisionTasks {
         let mut subscriptions: Vec<_> = self.routes.iter().flatten().map(Route::subscribe).collect();
@@ -162,10 +174,14 @@ impl ActiveRevision {
         let mut tasks = JoinSet::new();
         for (routes, controller) in self.routes.iter().zip(&self.context.manifest.controllers) {
             for routed in routes.iter().filter(|route| matches!(route.mapping, Mapping::Router { .. })) {
-                tasks.spawn(catch_up(routed.clone(), routes[0].clone()).in_current_span());
+                tasks.spawn(catch_up(routed.clone(), routes[0].clone(), self.module.clone()).in_current_span());
             }
             if let Some(period) = controller.resync {
-                tasks.spawn(resync_every(routes[0].clone(), period.0));
+                // With no primary, its keys are those that its other watches map to.
+                let count = if controller.primary.is_none() { routes.len() } else { 1 };
+                for route in &routes[..count] {
+                    tasks.spawn(resync_every(route.clone(), period.0));
+                }
             }
         }
         self.terminating.iter().for_each(Terminating::resync);
@@ -204,10 +220,12 @@ impl Drop for RevisionTasks {
 async fn resync_after_restarts(revision: Arc<ActiveRevision>, restarts: Arc<Notify>) {
     loop {
         restarts.notified().await;
-        tracing::warn!("its instance was lost to a crash or for lack of memory, so it starts again");
+        tracing::warn!("its instance was lost to a crash, a missed event or a lack of memory, so it starts again");
+        let hold = revision.begin_routing_all();
         for route in revision.routes.iter().flatten() {
             route.resync().await;
         }
+        drop(hold);
         tokio::time::sleep(RESYNC_AFTER_RESTART_EVERY).await;
     }
 }
@@ -221,10 +239,12 @@ async fn resync_every(primary: Arc<Route>, period: Duration) {
 }
 
 /// Makes up for the events that `route` could not be given, by going over every object as a swap would.
-pub(super) async fn catch_up(routed: Arc<Route>, primary: Arc<Route>) {
+pub(super) async fn catch_up(routed: Arc<Route>, primary: Arc<Route>, module: Module) {
     loop {
         routed.missed_event.notified().await;
         tracing::warn!(kind = &*routed.kind, "`route` could not be given every event, so all keys are reconciled");
+        // An instance that remembers objects cannot tell which of them it has missed the end of.
+        module.restart().await;
         for route in [&primary, &routed] {
             route.resync().await;
         }

@@ -107,7 +107,8 @@ impl Controllers for ActiveRevision {
         });
         let subscription = route.subscribe();
         // An informer that another added watch has started holds objects already.
-        let (resync, catch_up) = (route.resync(), super::active::catch_up(route.clone(), primary.clone()));
+        let (resync, catch_up) =
+            (route.resync(), super::active::catch_up(route.clone(), primary.clone(), self.module.clone()));
         let task = tokio::spawn(async move {
             resync.await;
             catch_up.await;

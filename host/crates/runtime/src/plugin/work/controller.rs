@@ -1,6 +1,6 @@
 //! One reconcile loop: takes keys from its queue and calls the current revision.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kubegraft_api::{
     interface::GoDuration,
@@ -29,6 +29,8 @@ use crate::{
         selection::{Assignment, Decision},
     },
 };
+
+const LOOK_AT_BACKLOG_EVERY: Duration = Duration::from_millis(20);
 
 /// A queue and its workers. It lasts for as long as revisions declare a controller of this name for the same objects.
 pub(in crate::plugin) struct Controller {
@@ -65,6 +67,11 @@ impl Worker {
             key = %item.key,
             reconcile_id = id,
         );
+        let is_routing =
+            |revision: &Arc<ActiveRevision>| revision.backlog_before_reconciles().is_some_and(|it| it.has_backlog());
+        while self.state.revisions().iter().any(is_routing) {
+            tokio::time::sleep(LOOK_AT_BACKLOG_EVERY).await;
+        }
         let taken = Instant::now();
         let woken_by = woken_by(&item, &self.queue.wakes.take(&item.key));
         let Some(assignment) = self.state.assign(&self.queue, &item.key).instrument(span.clone()).await else {
