@@ -114,6 +114,7 @@ pub fn jobset_controller() -> Operator {
             "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
             "kind": "Configuration",
             "webhook": {"host": "127.0.0.1", "port": port, "certDir": certs},
+            "metrics": {"bindAddress": "0"},
             "internalCertManagement": {"enable": false},
         });
         fs::write(certs.join("config.json"), config.to_string()).unwrap();

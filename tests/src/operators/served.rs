@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tokio::sync::OnceCell;
+
 use super::Operator;
 use crate::{Cluster, Host, Installation, manifests, webhooks::Service};
 
@@ -15,6 +17,7 @@ pub struct Served {
     /// Its one replica.
     pub host: Host,
     service: Service,
+    is_in_service: OnceCell<()>,
 }
 
 impl Served {
@@ -24,8 +27,7 @@ impl Served {
         let service = Service::new(&site).await;
         let folder = ["--plugin-dir".as_ref(), module.parent().unwrap()];
         let host = Service::replica(&site).args(folder).args(["--log-level=info"]).spawn();
-        service.add(&host).await;
-        Self { site, host, service }
+        Self { site, host, service, is_in_service: OnceCell::new() }
     }
 
     /// Runs the operator on a new cluster.
@@ -41,5 +43,7 @@ impl Served {
         let path = module.file_name().unwrap().to_str().unwrap();
         let own = ["--name", PLUGIN, "--path", path, "--namespace", &self.site.namespace, "--set=rollout.interval=1s"];
         self.site.apply(self.service.with_port(manifests(module, &operator.config, &[&own, flags].concat()))).await;
+        // The host opens its port only for a Plugin that has webhooks.
+        self.is_in_service.get_or_init(|| self.service.add(&self.host)).await;
     }
 }
