@@ -4,5 +4,6 @@ mod comparison;
 mod layouts;
 mod migration;
 mod own_suites;
+mod readme;
 mod scenarios;
 mod upgrade;

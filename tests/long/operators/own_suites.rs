@@ -33,7 +33,7 @@ async fn pass(mut go: Command) {
 }
 
 /// These suites expect what envtest gives them: no garbage collector, and no webhooks.
-async fn pass_envtest_suite(operator: &Operator, package: &str, crds: &[&str]) {
+async fn pass_envtest_suite(operator: &Operator, package: &str, crds: &[&str], flags: &[&str]) {
     let (module, cluster) = (operator.build(), Cluster::without_controllers().await);
     for crd in crds.iter().flat_map(|folder| read_yaml_dir(operator.source.join(folder))) {
         cluster.install_crd(crd).await;
@@ -48,20 +48,23 @@ async fn pass_envtest_suite(operator: &Operator, package: &str, crds: &[&str]) {
     let changed = temp_file(source.replace(NEW_MANAGER, NEW_FOLLOWER));
     let overlay = temp_file(json!({"Replace": {suite.to_str().unwrap(): *changed}}).to_string());
     let mut go = go_test(operator, &cluster);
-    go.arg("-overlay").arg(&overlay).args([package, "-run=TestAPIs"]);
+    go.arg("-overlay").arg(&overlay).args([package, "-run=TestAPIs"]).args(flags);
     pass(go).await;
 }
 
 #[tokio::test]
 async fn ipam() {
     let crds = ["config/crd/bases", "config/crd/test"];
-    pass_envtest_suite(&scenarios::ipam_provider(), "./internal/controllers", &crds).await;
+    pass_envtest_suite(&scenarios::ipam_provider(), "./internal/controllers", &crds, &[]).await;
 }
 
 #[tokio::test]
 async fn jobset() {
     let crds = ["config/components/crd/bases"];
-    pass_envtest_suite(&scenarios::jobset_controller(), "./test/integration/controller", &crds).await;
+    // Three of these turn on a feature gate in the suite's own process. The fourth expects a webhook that the suite
+    // does not install, and fails natively too.
+    let skip = "-ginkgo.skip=with RestartJob(AndIgnoreMaxRestarts)? failure policy|the ElasticJobSet feature gate";
+    pass_envtest_suite(&scenarios::jobset_controller(), "./test/integration/controller", &crds, &[skip]).await;
 }
 
 /// Its integration suite starts a manager with other options for each test, so this is its smoke suite.

@@ -94,10 +94,22 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 impl Operator {
     /// Returns its module. Only an operator that is not laid out as kubebuilder would have it gets a flag.
     pub fn build(&self) -> PathBuf {
+        self.build_with(&[])
+    }
+
+    /// The same with further flags.
+    pub fn build_with(&self, flags: &[&str]) -> PathBuf {
         let (before, config) = (contents(&self.source), temp_file(self.config.to_string()));
         let module = folder().join(format!("{}.wasm", self.source.file_name().unwrap().display()));
         let mut build = kubegraft();
-        build.arg("build").arg("--output").arg(&module).arg("--config").arg(&config).current_dir(&self.source);
+        build
+            .arg("build")
+            .arg("--output")
+            .arg(&module)
+            .arg("--config")
+            .arg(&config)
+            .args(flags)
+            .current_dir(&self.source);
         succeed(build.args((self.yaml != "config/default").then(|| format!("--rbac={}", self.yaml))));
         assert!(contents(&self.source) == before, "the build has changed {}", self.source.display());
         module

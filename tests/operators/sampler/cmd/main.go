@@ -34,6 +34,8 @@ var (
 	misuse    = flag.String("misuse", "", "something that no plugin can do")
 	// It is read before main, as many operators do.
 	flavor = os.Getenv("FLAVOR")
+	// The linker can set it.
+	lease = "sampler"
 )
 
 func check(err error, what string) {
@@ -52,7 +54,7 @@ func main() {
 	config, err := rest.InClusterConfig()
 	check(err, "find the cluster")
 	clientset := kubernetes.NewForConfigOrDie(config)
-	options := ctrl.Options{LeaderElection: true, LeaderElectionID: "sampler", HealthProbeBindAddress: ":8081"}
+	options := ctrl.Options{LeaderElection: true, LeaderElectionID: lease, HealthProbeBindAddress: ":8081"}
 	if *namespace != "" {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{*namespace: {}}
 	}
