@@ -81,7 +81,7 @@ impl Project {
     pub fn with_layout(self, layout: &Layout) -> Result<Self> {
         ensure!(
             self.layout.is_some() || *layout == Layout::default(),
-            "--main, --rbac, --crds and --webhooks are for a Go module that requires controller-runtime, and {} is none",
+            "flags such as --main and --rbac are for a Go module that requires controller-runtime, and {} is none",
             self.dir.display()
         );
         Ok(Self { layout: self.layout.and(Some(layout.clone())), ..self })

@@ -44,7 +44,7 @@ impl Ticker {
             while let Some(seen) = watched.upgrade().map(look) {
                 match seen {
                     (true, _) => thread::sleep(TICK),
-                    (false, true) => thread::park_timeout(LOOK_EVERY),
+                    (false, true) => thread::sleep(LOOK_EVERY),
                     (false, false) => {
                         thread::park();
                         thread::sleep(TICK);
