@@ -1,6 +1,6 @@
 //! What a client sees when a webhook goes wrong, or when the rest of its plugin does.
 
-use kubegraft_tests::{Kind, json};
+use kubegraft_tests::{Kind, eventually, json};
 
 use super::{MAP, Scene, assert_contains, manifest};
 
@@ -43,6 +43,15 @@ async fn a_failure_follows_the_failure_policy_and_names_the_plugin() {
     )
     .await;
     assert_contains(&create("Ignore", "deny").await.unwrap_err(), "denied the request");
+    // An instance is made ahead of each, and is never used twice.
+    for _ in 0..3 {
+        assert_contains(&create("Fail", "count").await.unwrap_err(), "call 1 of this instance");
+        eventually("an instance for the next request", async || {
+            let idle = host.metrics().await.sum("kubegraft_memory_bytes", &[("use", "idle_instances")]);
+            idle.filter(|bytes| *bytes > 0.0).ok_or("there is none")
+        })
+        .await;
+    }
     assert_contains(&create("Fail", "write").await.unwrap_err(), "a webhook can only read");
     assert_eq!(scene.cluster().try_get(MAP, &scene.key("written")).await, None);
     create("Other", "deny").await.unwrap();

@@ -12,6 +12,8 @@ mod bindings {
     export!(Probe with_types_in self);
 }
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use bindings::{
     exports::kubegraft::controller::{lifecycle, reconciler, router, webhooks},
     kubegraft::controller::{
@@ -21,6 +23,8 @@ use bindings::{
     },
 };
 use serde_json::{Value, json};
+
+static CALLS: AtomicU32 = AtomicU32::new(0);
 
 /// The exports.
 pub struct Probe;
@@ -76,6 +80,7 @@ impl webhooks::Guest for Probe {
             "allow" => json!({"allowed": true}),
             "deny" => deny(format!("not {}", object["data"])),
             "error" => return Err("it has its reasons".into()),
+            "count" => deny(format!("call {} of this instance", CALLS.fetch_add(1, Relaxed) + 1)),
             "trap" => unreachable!(),
             "hang" => spin("admit"),
             "garbage" => json!({"allowed": "yes"}),

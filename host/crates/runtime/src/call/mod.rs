@@ -246,6 +246,12 @@ impl Call {
         call.finish(returned.map(|returned| returned.map(|all| all.into_iter().map(Blob::from).collect())))
     }
 
+    /// Starts an instance, and calls no export.
+    pub async fn prepare_admission(self, module: &Module) {
+        let call = Arc::new(self);
+        module.prepare_admission(call.clone(), &call.limits).await;
+    }
+
     pub async fn start(self, module: &Module) -> Finished<()> {
         let call = Arc::new(self);
         call.finish(module.start(call.clone(), &call.limits).await)

@@ -57,6 +57,10 @@ struct Instances {
     single: Option<Arc<SingleInstance>>,
     /// It stands in for `idle` in a conversion.
     idle_converters: Option<Arc<IdleInstances>>,
+    /// Those that were made ahead of an admission, and have run no export. None comes back.
+    unused: Option<Arc<IdleInstances>>,
+    /// It is notified when an admission has used up its instance.
+    used_up: Option<Arc<Notify>>,
 }
 
 impl Instances {
@@ -150,7 +154,7 @@ impl Code {
         &self,
         call: Option<Arc<dyn CallHost>>,
         limits: &Limits,
-        Instances { process, idle, single, .. }: &Instances,
+        Instances { process, idle, single, unused, used_up, .. }: &Instances,
         export: impl AsyncFnOnce(&mut Store<StoreData>, Instance) -> wasmtime::Result<T>,
     ) -> Result<T, Fault> {
         let sandbox = &self.sandbox.0;
@@ -169,10 +173,11 @@ impl Code {
         hold.resize(CALL_OVERHEAD).await.map_err(|_| Fault::Memory(limits.memory))?;
         let _ticking = sandbox.ticker.keep_ticking();
         sandbox.calls_begun.fetch_add(1, Relaxed);
-        let idle = idle.as_deref().filter(|_| call.as_ref().is_some_and(|call| call.may_share_instance()));
+        let may_share = call.as_ref().is_some_and(|call| call.may_share_instance());
+        let [idle, unused] = [idle, unused].map(|instances| instances.as_deref().filter(|_| may_share));
         let kept = match place.as_mut().zip(single) {
             Some((place, single)) => place.take((sandbox, self.slots), &mut hold, &single.restarted).await?,
-            None => idle.and_then(|idle| idle.take(&mut hold)),
+            None => idle.or(unused).and_then(|idle| idle.take(&mut hold)),
         };
         let (mut store, instance) = match kept {
             Some((store, instance)) => (store, Some(instance)),
@@ -203,7 +208,13 @@ impl Code {
             (Some(place), _) => place.keep(&claim, store, instance),
             (None, Some(idle)) => idle.offer(sandbox, &claim, self.slots, store, instance),
             // Clearing its memory can wait until the API server has its answer.
-            (None, None) if is_webhook => drop(tokio::spawn(async move { drop((store, slots)) })),
+            (None, None) if is_webhook => {
+                let used_up = used_up.clone().filter(|_| may_share);
+                tokio::spawn(async move {
+                    drop((store, slots));
+                    used_up.inspect(|it| it.notify_one());
+                });
+            }
             (None, None) => {}
         }
         Ok(value)
@@ -292,9 +303,10 @@ impl Module {
     }
 
     /// The same for conversions alone. One of those gets objects of any namespace at once, so a fresh instance would
-    /// keep nothing apart.
+    /// keep nothing apart. An admission gets a fresh one, which [`Self::prepare_admission`] can make beforehand.
     pub fn reusing_converters(&self) -> Self {
-        let instances = Instances { idle_converters: Some(Arc::default()), ..self.instances.fresh() };
+        let (idle_converters, unused, used_up) = (Some(Arc::default()), Some(Arc::default()), Some(Arc::default()));
+        let instances = Instances { idle_converters, unused, used_up, ..self.instances.fresh() };
         Self { loaded: self.loaded.clone(), instances }
     }
 
@@ -335,7 +347,8 @@ impl Module {
 
     /// Frees the instances that have had no call for a while. The caller must do this periodically.
     pub fn drop_idle_instances(&self) {
-        self.instances.idle.iter().chain(&self.instances.idle_converters).for_each(|idle| idle.drop_idle());
+        let Instances { idle, idle_converters, unused, .. } = &self.instances;
+        [idle, idle_converters, unused].into_iter().flatten().for_each(|idle| idle.drop_idle());
     }
 
     /// How much of the pool one call takes: one slot, unless it has several memories or many tables.
@@ -411,6 +424,17 @@ impl Module {
             Ok(admitted.map_err(types::Failure::Retry))
         };
         code.run(Some(call), limits, &self.instances, export).await
+    }
+
+    /// It is notified when it is worth calling [`Self::prepare_admission`], since one admission makes another likely.
+    pub fn admissions(&self) -> Option<Arc<Notify>> {
+        self.instances.used_up.clone()
+    }
+
+    /// Makes the instance of the next admission, unless there is one. If this fails, that call will say why.
+    pub async fn prepare_admission(&self, call: Arc<dyn CallHost>, limits: &Limits) {
+        let instances = Instances { idle: self.instances.unused.clone(), ..self.instances.fresh() };
+        let _ = self.loaded.code.run(Some(call), limits, &instances, async |_, _| Ok(())).await;
     }
 
     pub async fn convert(

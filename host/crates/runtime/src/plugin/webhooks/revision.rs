@@ -16,8 +16,9 @@ use tracing::Instrument;
 
 use super::{Webhooks, answer::AdmissionRequest};
 use crate::{
-    call::RevisionContext,
+    call::{Call, Purpose, RevisionContext},
     grants::Confinement,
+    journal::Journal,
     plugin::{ActivationError, Candidate, swap::new_resources},
 };
 
@@ -63,6 +64,15 @@ impl WebhookRevision {
         let context_of = move |candidate: &Candidate| candidate.context(&plugin, resources.clone());
         let context = Arc::new(RwLock::new(context_of(&candidate)));
         let (current, swept, needs_cache) = (context.clone(), module.clone(), manifest.has_webhooks());
+        let (next, prepared) = (context.clone(), module.clone());
+        let prepare_instances = async move {
+            let Some(admissions) = prepared.admissions() else { return };
+            loop {
+                admissions.notified().await;
+                let call = Call::new(&next.read(), Purpose::Webhook, Journal::default());
+                call.prepare_admission(&prepared).await;
+            }
+        };
         let follow_watches = async move {
             let mut failures = 0;
             loop {
@@ -86,7 +96,7 @@ impl WebhookRevision {
         };
         let tasks = async move {
             if needs_cache {
-                tokio::join!(follow_watches, sweep);
+                tokio::join!(follow_watches, sweep, prepare_instances);
             }
         };
         let _tasks = AbortOnDropHandle::new(tokio::spawn(tasks.in_current_span()));
