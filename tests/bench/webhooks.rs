@@ -29,6 +29,8 @@ const P50: Measure = Measure { name: "p50", unit: Unit::Microseconds, targets: L
 const P99: Measure = Measure { name: "p99", unit: Unit::Microseconds, targets: LEVEL };
 const CPU: Measure = Measure { name: "CPU", unit: Unit::Microseconds, targets: LEVEL };
 
+type IsRight = fn(&Value) -> bool;
+
 struct Server {
     contender: Contender,
     process: Host,
@@ -55,7 +57,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
     bare["spec"] = spec;
     let request = json!({"uid": "1", "desiredAPIVersion": "example.kubegraft.io/v1", "objects": [stored]});
     let conversion = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
-    let works: [(&str, Value, fn(&Value) -> bool); 3] = [
+    let works: [(&str, Value, IsRight); 3] = [
         ("Default two fields", admission_review(&bare, "gadgets"), |it| it["patch"].is_string()),
         ("Validate, with a cached read", admission_review(&stored, "gadgets"), |it| it["allowed"] == true),
         ("Convert one object", conversion, |it| it["convertedObjects"][0]["spec"]["endpoint"] == "child.example:8080"),

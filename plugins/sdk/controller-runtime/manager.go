@@ -68,7 +68,7 @@ func (m *adaptedManager) Add(runnable manager.Runnable) error {
 		m.servers = append(m.servers, runnable)
 		return nil
 	case cache.Cache, interface{ GetCache() cache.Cache }:
-		plugin.startWhen(plugin.managerStarted, m.ctx, runnable.(manager.Runnable), site)
+		plugin.startWhen(plugin.managerStarted, m.ctx, runnable, site)
 		return nil
 	case *manager.Server:
 		return plugin.refuse("it adds an HTTP server at %s, where nothing can reach it; turn that off with its args", site)

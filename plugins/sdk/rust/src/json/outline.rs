@@ -65,16 +65,24 @@ impl<'a> Outline<'a> {
     /// Decodes a Kubernetes object without `metadata.managedFields`, as a read gives it. They are often most of the
     /// object, and would be decoded as a tree.
     pub fn decode_object<K: DeserializeOwned>(&self) -> Result<K> {
-        decode(&self.without_managed_fields()?)
+        decode(&self.without_managed_fields(self.get("metadata")?)?)
     }
 
-    fn without_managed_fields(&self) -> Result<Vec<u8>> {
-        let mut metadata: Outline = self.get("metadata")?;
+    /// `metadata` is the object's own.
+    pub fn without_managed_fields(&self, mut metadata: Outline) -> Result<Vec<u8>> {
         if metadata.0.remove("managedFields").is_none() {
-            return Ok(serde_json::to_vec(self)?);
+            return self.to_json();
         }
         let mut object = self.clone();
         object.set("metadata", &metadata)?;
-        Ok(serde_json::to_vec(&object)?)
+        object.to_json()
+    }
+
+    /// Its size is known, so the buffer never grows.
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        let size: usize = self.0.iter().map(|(name, json)| name.len() + json.get().len() + r#""":,"#.len()).sum();
+        let mut json = Vec::with_capacity(size + 1);
+        serde_json::to_writer(&mut json, self)?;
+        Ok(json)
     }
 }

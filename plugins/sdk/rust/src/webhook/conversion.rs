@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, mem};
 
 use serde_json::{Value, json};
 
-use crate::{Context, Kind, Object, ObjectMeta, Resource, Result, ensure, json::Outline};
+use crate::{
+    Context, Kind, Object, ObjectMeta, Resource, Result, ensure,
+    json::{Outline, decode},
+};
 
 /// What a manifest needs of a [`Conversion`], whatever its hub's type.
 pub(crate) trait Convert {
@@ -26,7 +29,7 @@ struct Spoke<'a, H> {
     from_hub: FromHub<'a, H>,
 }
 
-type ToHub<'a, H> = Box<dyn Fn(&Outline) -> Result<H> + 'a>;
+type ToHub<'a, H> = Box<dyn Fn(&[u8]) -> Result<H> + 'a>;
 type FromHub<'a, H> = Box<dyn Fn(H) -> Result<Converted> + 'a>;
 
 impl<'a, H: Resource + k8s_openapi::Resource + Default> Conversion<'a, H> {
@@ -46,7 +49,7 @@ impl<'a, H: Resource + k8s_openapi::Resource + Default> Conversion<'a, H> {
     ) -> Self {
         self.spokes.push(Spoke {
             kind: Kind::of::<S>(),
-            to_hub: Box::new(move |object| step(object.decode_object()?, &to_hub)),
+            to_hub: Box::new(move |json| step(decode(json)?, &to_hub)),
             from_hub: Box::new(move |hub| Converted::new(step(hub, &from_hub)?)),
         });
         self
@@ -60,15 +63,17 @@ impl<'a, H: Resource + k8s_openapi::Resource + Default> Conversion<'a, H> {
     }
 
     fn convert_one(&self, object: &Outline, from: &str, to: &str) -> Result<Vec<u8>> {
+        let metadata: Outline = object.get("metadata")?;
+        let json = object.without_managed_fields(metadata.clone())?;
         let hub = match self.spoke_of(from)? {
-            Some(spoke) => (spoke.to_hub)(object)?,
-            None => object.decode_object()?,
+            Some(spoke) => (spoke.to_hub)(&json)?,
+            None => decode(&json)?,
         };
         let converted = match self.spoke_of(to)? {
             Some(spoke) => (spoke.from_hub)(hub)?,
             None => Converted::new(hub)?,
         };
-        converted.in_place_of(object, to)
+        converted.in_place_of(object, metadata, to)
     }
 }
 
@@ -138,12 +143,11 @@ impl Converted {
     }
 
     /// Gives it the kind and the very metadata of `original`, apart from changed labels and annotations.
-    fn in_place_of(self, original: &Outline, api_version: &str) -> Result<Vec<u8>> {
+    fn in_place_of(self, original: &Outline, mut metadata: Outline, api_version: &str) -> Result<Vec<u8>> {
         let mut object = Outline::parse(&self.json)?;
         object.set("apiVersion", &api_version)?;
         object.copy("kind", original);
         object.copy("metadata", original);
-        let mut metadata: Outline = original.get("metadata")?;
         for (name, new) in [("labels", self.metadata.labels), ("annotations", self.metadata.annotations)] {
             let new = new.unwrap_or_default();
             if metadata.get::<BTreeMap<String, String>>(name)? != new {
@@ -155,7 +159,7 @@ impl Converted {
                 object.set("metadata", &metadata)?;
             }
         }
-        Ok(serde_json::to_vec(&object)?)
+        object.to_json()
     }
 }
 

@@ -21,10 +21,13 @@ use crate::{capabilities::manager::Controllers, plugin::work::router::MAX_QUEUED
 
 const MAX_WATCHES: usize = 128;
 
+/// It gets events until it is dropped.
+type RunningRoute = (Arc<Route>, Subscription, AbortOnDropHandle<()>);
+
 pub(super) struct AddedWatches {
     /// No review of the account has covered them, so they share nothing, and the API server judges each itself.
     cache: Arc<Cache>,
-    routes: Mutex<Vec<(Arc<Route>, Subscription, AbortOnDropHandle<()>)>>,
+    routes: Mutex<Vec<RunningRoute>>,
 }
 
 impl AddedWatches {
