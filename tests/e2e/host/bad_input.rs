@@ -65,7 +65,7 @@ async fn a_wrong_file_never_replaces_a_working_plugin() {
         ),
         (exporting(reconciler, ""), &["do not match the interface", "rebuild it"]),
         (good[..good.len() / 2].to_vec(), &["does not compile", "cut short"]),
-        (vec![0; (64 << 20) + 1], &["over the limit of 64Mi"]),
+        (vec![0; (256 << 20) + 1], &["over the limit of 256Mi"]),
     ];
     let probe = Probe::new().await;
     let host = probe.start().await;

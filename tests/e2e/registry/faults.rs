@@ -53,7 +53,7 @@ async fn a_bad_layer_is_refused_without_being_asked_for() {
     let manifest = registry.manifest("team/widget:1").await;
     let layer = &manifest["layers"][0];
     for (pointer, value, cause) in [
-        ("/layers/0/size", json!((64 << 20) + 1), "over the limit of 64Mi"),
+        ("/layers/0/size", json!((256 << 20) + 1), "over the limit of 256Mi"),
         ("/layers/0/size", json!(-1), "no size"),
         ("/layers/0/digest", json!("../tags/list"), "no SHA-256 digest"),
         ("/layers", json!([layer, layer]), "several layers"),
