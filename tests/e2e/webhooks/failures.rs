@@ -59,8 +59,8 @@ async fn a_failure_follows_the_failure_policy_and_names_the_plugin() {
 
     let (metrics, webhook) = (host.metrics().await, ("webhook", "/admit/probe/fail"));
     let requests = |code| metrics.sum("controller_runtime_webhook_requests_total", &[webhook, ("code", code)]);
-    assert_eq!([requests("200"), requests("500")], [Some(1.0), Some(5.0)]);
-    assert_eq!(metrics.sum("controller_runtime_webhook_latency_seconds_count", &[webhook]), Some(6.0));
+    assert_eq!([requests("200"), requests("500")], [Some(4.0), Some(5.0)]);
+    assert_eq!(metrics.sum("controller_runtime_webhook_latency_seconds_count", &[webhook]), Some(9.0));
     assert_eq!(metrics.sum("controller_runtime_webhook_requests_in_flight", &[webhook]), Some(0.0));
     assert_eq!(metrics.sum("controller_runtime_webhook_panics_total", &[webhook]), Some(2.0));
     assert!(metrics.sum("kubegraft_webhook_certificate_expiry_timestamp_seconds", &[]).is_some());

@@ -127,7 +127,8 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // In a debug build, the frames of a supervisor that begins a rollout come near the default of 2 MiB.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(4 << 20).build()?;
     let result = runtime.block_on(async {
         match command {
             Command::New(new) => new.execute(),

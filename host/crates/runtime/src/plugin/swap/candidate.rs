@@ -133,7 +133,8 @@ impl Candidate {
 
     async fn open(&mut self) -> Result<Vec<Vec<DeclaredWatch>>, ActivationError> {
         self.check_identity().await?;
-        self.discover().await?;
+        // Its state is large, and would be copied in the stack frame of every caller.
+        Box::pin(self.discover()).await?;
         let mut plans = Vec::new();
         for controller in &self.revision.manifest.controllers {
             let mut plan = Vec::new();

@@ -171,7 +171,7 @@ impl Plugin {
     ) -> Result<StartedRevision, ActivationError> {
         candidate.prepare().await?;
         self.check_keeps_tenants(candidate).await?;
-        candidate.check_lease_is_free().await?;
+        Box::pin(candidate.check_lease_is_free()).await?;
         // A live revision must not inherit the state of a dry run, nor the other way round.
         if std::mem::replace(&mut self.is_dry_run, candidate.revision.grants.is_dry_run) != self.is_dry_run {
             self.reset();

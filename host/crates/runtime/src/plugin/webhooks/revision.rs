@@ -51,7 +51,7 @@ impl WebhookRevision {
         match candidate.revision.grants.confinement.is_set() {
             // Only this tells which namespaces are its own.
             true => candidate.open_watches().await?,
-            false => candidate.check_identity().await.and(candidate.discover().await)?,
+            false => candidate.check_identity().await.and(Box::pin(candidate.discover()).await)?,
         }
         let (module, manifest) = (candidate.revision.module.clone(), candidate.revision.manifest.clone());
         let module = if manifest.reuse_instances { module.reusing_instances() } else { module.reusing_converters() };
